@@ -1,0 +1,72 @@
+# make html [ONLY=text] [STRICT=1]   run the tutorials and build the site
+# make test [STRICT=1]               linters, type checker, pytest, then the site
+# make serve | lab | bench           the site on loopback; the notebooks; benchmarks
+# make format | clean
+#
+# PYTHON picks the interpreter for .venv, and TORCH_INDEX the index for PyTorch.
+
+PYTHON ?= python3
+PORT ?= 8000
+VENV := .venv
+PY := $(VENV)/bin/python
+INSTALLED := $(VENV)/installed
+
+# Passed through the environment, so that the shell treats their values as text.
+export ONLY PYTHON TORCH_INDEX
+
+SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
+IS_STRICT := $(if $(filter-out 0,$(STRICT)),1,0)
+CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
+	\( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec
+
+.PHONY: html test lint format serve lab bench clean tools
+.NOTPARALLEL:
+
+html: $(INSTALLED)
+	$(SPHINX) _build/doctrees _build/html \
+		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT)
+
+test: lint
+	$(PY) -m pytest
+	@$(MAKE) --no-print-directory html
+
+lint: $(INSTALLED)
+	$(PY) -m ruff check
+	$(PY) -m ruff format --check
+	$(PY) -m mypy
+	@$(CPP_FILES) $(VENV)/bin/clang-format --dry-run --Werror {} +
+
+format: $(INSTALLED)
+	$(PY) -m ruff format
+	$(PY) -m ruff check --fix
+	@$(CPP_FILES) $(VENV)/bin/clang-format -i {} +
+
+serve: html
+	$(PY) -m http.server --bind 127.0.0.1 --directory _build/html $(PORT)
+
+# A notebook that is already in notebooks/ may hold your work, so it is left alone.
+lab: $(INSTALLED)
+	$(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0
+	@cd source/tutorials && for notebook in */*.ipynb; do \
+		mkdir -p "../../notebooks/$${notebook%/*}"; \
+		[ -e "../../notebooks/$$notebook" ] || cp "$$notebook" "../../notebooks/$$notebook"; \
+	done
+	$(PY) -m jupyterlab notebooks
+
+bench: $(INSTALLED)
+	@for benchmark in benchmarks/bench_*.py; do $(PY) "$$benchmark" || exit; done
+
+clean:
+	rm -rf _build source/tutorials
+
+tools:
+	@scripts/check-tools "$(PY)"
+
+# PyTorch goes first, so that no other package chooses its build.
+$(INSTALLED): requirements.txt constraints.txt pyproject.toml | tools
+	[ -x $(PY) ] && $(PY) -m pip --version >/dev/null || "$$PYTHON" -m venv --clear $(VENV)
+	$(PY) -m pip install --quiet $${TORCH_INDEX:+--index-url "$$TORCH_INDEX"} \
+		"$$(grep '^torch==' requirements.txt)"
+	$(PY) -m pip install --quiet -r requirements.txt
+	$(PY) -m pip install --quiet --no-deps --editable .
+	@touch $@

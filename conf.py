@@ -1,0 +1,41 @@
+"""Sphinx settings. `make html` builds with `-c . source`."""
+
+import sys
+from pathlib import Path
+
+import opsmith
+
+sys.path.insert(0, str(Path(__file__).parent / "source" / "_ext"))
+
+project = "Opsmith"
+release = opsmith.__version__
+html_title = "Opsmith"
+
+extensions = [
+    "myst_nb",
+    "sphinx.ext.autodoc",
+    "sphinx_copybutton",
+    "offline_math",
+    "opsmith_site",
+]
+exclude_patterns = ["_ext", "_static"]
+
+tutorial_chapters = ["start", "dispatcher", "aqlm"]
+
+myst_enable_extensions = ["colon_fence", "deflist"]
+myst_heading_anchors = 3
+# myst-nb's cache would not notice a new tool version.
+nb_execution_mode = "force"
+nb_execution_raise_on_error = True
+
+autodoc_member_order = "bysource"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+
+html_theme = "furo"
+html_math_renderer = "mathml"
+html_static_path = ["source/_static"]
+html_css_files = ["site.css"]
+html_copy_source = False
+html_show_copyright = False
+copybutton_selector = "div:not(.sphx-glr-script-out) > div.highlight > pre"

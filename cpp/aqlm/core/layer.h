@@ -1,0 +1,64 @@
+// A quantized layer as the kernels see it, and the packed format of its codes.
+#pragma once
+
+#include <cstdint>
+
+namespace aqlm {
+
+// begin: format
+// Packed format 1. A row of the matrix has one code for each input group and each
+// codebook; call that pair a column. Codes are stored as
+//   [tile of 16 columns][block of 32 rows][column in the tile][row in the block]
+// and padded with zeros, so a pass over one tile reads memory straight through.
+inline constexpr int64_t kFormat = 1;
+inline constexpr int64_t kTileColumns = 16;
+inline constexpr int64_t kBlockRows = 32;
+inline constexpr int64_t kBlockCodes = kTileColumns * kBlockRows;
+// end: format
+
+inline constexpr int64_t kByteCodes = 256;
+
+inline int64_t divide_up(int64_t count, int64_t step) {
+  return (count + step - 1) / step;
+}
+
+struct Layer {
+  const void* codes;       // Packed. One byte each, or two past 256 entries.
+  const float* codebooks;  // [books][entries][out_group][in_group]
+  const float* scales;     // [rows]
+  const float* bias;       // [rows * out_group], or null.
+  int64_t books;
+  int64_t entries;  // A power of two. Codes are read modulo this.
+  int64_t out_group;
+  int64_t in_group;
+  int64_t groups;  // Input groups in a row.
+  int64_t rows;    // Rows of codes: each makes out_group outputs.
+
+  int64_t in_features() const { return groups * in_group; }
+  int64_t out_features() const { return rows * out_group; }
+  int64_t columns() const { return groups * books; }
+  int64_t tiles() const { return divide_up(columns(), kTileColumns); }
+  int64_t blocks() const { return divide_up(rows, kBlockRows); }
+
+  // Where the codes of one block of one tile start.
+  int64_t code_offset(int64_t tile, int64_t block) const {
+    return (tile * blocks() + block) * kBlockCodes;
+  }
+
+  // Turns a sum of codebook products into the value of an output.
+  float finish(int64_t output, float sum) const {
+    const float scaled = sum * scales[output / out_group];
+    return bias ? scaled + bias[output] : scaled;
+  }
+};
+
+// One worker's part of a call: every token, and the blocks in [first_block, end_block).
+struct Share {
+  const float* x;
+  float* out;
+  int64_t tokens;
+  int64_t first_block;
+  int64_t end_block;
+};
+
+}  // namespace aqlm

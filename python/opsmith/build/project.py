@@ -1,0 +1,155 @@
+"""The one function that builds C++."""
+
+import difflib
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opsmith.build.cache import locked_workspace
+from opsmith.build.errors import BuildError
+from opsmith.build.loading import load_library
+from opsmith.build.toolchain import find_toolchain
+from opsmith.build.tree import BuildTree, Target
+from opsmith.digests import value_digest
+from opsmith.paths import cache_dir
+
+#: The audit event raised with the path of each source that a build compiled.
+COMPILED_EVENT = "opsmith.compiled"
+
+_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/Library", "/Applications")
+
+
+@dataclass(frozen=True)
+class Build:
+    """The libraries and programs of a finished build. Later builds leave them be."""
+
+    #: The project's folder.
+    source: Path
+    #: The file that each built target made, by target name.
+    files: Mapping[str, Path]
+    #: The sources and headers that were compiled, the wheels' and system's aside.
+    compiled: frozenset[Path] = field(repr=False)
+    _targets: Mapping[str, Target] = field(repr=False)
+
+    def path(self, target: str) -> Path:
+        """Return the library or program that a CMake target made."""
+        if target not in self.files:
+            raise BuildError(_no_such_target(target, self.files))
+        return self.files[target]
+
+    def load(self, target: str) -> None:
+        """Load a shared library into this process, as :func:`load_library` does."""
+        path = self.path(target)
+        if self._targets[target].kind not in ("SHARED_LIBRARY", "MODULE_LIBRARY"):
+            raise BuildError(
+                f"{target} is not a shared library, so it cannot be loaded."
+            )
+        # What it links comes first, or a change there would go unnoticed.
+        for need in self._targets[target].needs:
+            if self._targets[need].kind == "SHARED_LIBRARY" and need in self.files:
+                self.load(need)
+        load_library(path, name=f"{target} of {self.source}")
+
+
+def build_project(
+    source: str | os.PathLike[str],
+    *,
+    targets: Sequence[str] = (),
+    options: Mapping[str, str | bool | os.PathLike[str]] | None = None,
+) -> Build:
+    """Build a CMake project with Ninja against the installed torch and executorch.
+
+    Nothing is written to ``source``, and only what changed is compiled again.
+
+    :param source: The folder that holds ``CMakeLists.txt``.
+    :param targets: The targets to build. The default is the project's ``all``.
+    :param options: CMake variables, as for ``cmake -D``.
+    :raises ToolchainError: A tool is missing.
+    :raises BuildError: The build failed. The message holds the compiler's.
+    """
+    source = Path(source).expanduser().resolve()
+    if not (source / "CMakeLists.txt").is_file():
+        raise BuildError(f"{source} is not a CMake project: it has no CMakeLists.txt.")
+    wanted = [targets] if isinstance(targets, str) else list(targets)
+    settings = {name: _cmake_value(value) for name, value in (options or {}).items()}
+    toolchain = find_toolchain()
+    key = value_digest([str(source), settings, toolchain.identity()])
+
+    with locked_workspace(cache_dir() / "builds" / key) as workspace:
+        tree = BuildTree(source, workspace.tree, toolchain)
+        if tree.is_configured and workspace.has_hidden_edit(
+            _known_inputs(tree, wanted)
+        ):
+            workspace.start_afresh()
+            tree = BuildTree(source, workspace.tree, toolchain)
+        if tree.is_configured:
+            tree.regenerate()
+        else:
+            tree.configure(settings)
+
+        known = tree.targets()
+        for name in wanted:
+            if name not in known:
+                raise BuildError(_no_such_target(name, known))
+        try:
+            tree.build(wanted)
+        finally:
+            inputs = tree.target_inputs(wanted or ["all"])
+            compiled = _editable(tree, inputs)
+            workspace.remember(compiled | _editable(tree, tree.cmake_inputs()))
+
+        built = _with_needs(wanted, known) if wanted else set(known)
+        files = workspace.publish(
+            {
+                name: target.file
+                for name, target in known.items()
+                if name in built
+                and target.file
+                and (wanted or tree.folder / target.file in inputs)
+            }
+        )
+
+    for path in compiled:
+        sys.audit(COMPILED_EVENT, str(path))
+    return Build(source, files, frozenset(compiled), known)
+
+
+def _cmake_value(value: str | bool | os.PathLike[str]) -> str:
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    return str(value)
+
+
+def _known_inputs(tree: BuildTree, wanted: Sequence[str]) -> set[Path]:
+    """List what the last build of these targets read."""
+    known = tree.targets()
+    targets = [name for name in wanted if name in known] or ["all"]
+    return tree.cmake_inputs() | tree.target_inputs(targets)
+
+
+def _editable(tree: BuildTree, paths: Iterable[Path]) -> set[Path]:
+    """Leave out generated files, and those that a tool's version stands for."""
+    fixed = [tree.folder, *tree.toolchain.wheels.values(), *map(Path, _SYSTEM_FOLDERS)]
+    prefixes = tuple(f"{top}/" for top in fixed if not tree.source.is_relative_to(top))
+    return {
+        path for path in paths if not str(path).startswith(prefixes) and path.is_file()
+    }
+
+
+def _with_needs(names: Iterable[str], known: Mapping[str, Target]) -> set[str]:
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += known[name].needs
+    return found
+
+
+def _no_such_target(name: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(names)}."
+    return f"This build has no target {name!r}. {hint}"

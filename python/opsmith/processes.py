@@ -1,0 +1,42 @@
+"""Run a child process so that neither it nor its descendants outlive the call."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Command = Sequence[str | os.PathLike[str]]
+
+
+@contextlib.contextmanager
+def process_group(command: Command, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """Start ``command`` in a group of its own, and end the group on the way out."""
+    options.setdefault("stdin", subprocess.DEVNULL)
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            _end_group(process)
+
+
+def _end_group(process: subprocess.Popen[Any]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if process.poll() is None:
+            # An interrupt lets the child end the groups that it started in turn.
+            os.killpg(process.pid, signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=2)
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def describe_exit(status: int) -> str:
+    """Put a child's return code into words: "crashed with SIGSEGV (...)"."""
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = f"signal {-status}"
+    return f"crashed with {name} ({signal.strsignal(-status)})"

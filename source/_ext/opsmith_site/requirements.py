@@ -1,0 +1,95 @@
+"""What a tutorial may need beyond Python, make and a C++ compiler."""
+
+import functools
+import importlib.metadata
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Requirement:
+    #: A noun phrase: "the CUDA compiler".
+    what: str
+    #: A sentence that says how to get it.
+    remedy: str
+    #: Returns its version, or ``None`` where it is missing.
+    version: Callable[[], str | None]
+    #: Whether a strict build may do without it.
+    excusable: bool = False
+
+
+def requirement(name: str) -> Requirement:
+    """Look up a name from a tutorial's ``requires`` or ``optional`` list."""
+    kind, _, subject = name.partition(":")
+    if kind == "model" and subject:
+        return Requirement(
+            f"the model {subject}",
+            "Connect to huggingface.co once, so that it can be downloaded.",
+            functools.partial(_model_revision, subject),
+        )
+    if kind == "package" and subject:
+        return Requirement(
+            f"the Python package {subject}",
+            f"Install it with: pip install {subject}",
+            functools.partial(package_version, subject),
+        )
+    if kind == "program" and subject:
+        return Requirement(
+            f"the program {subject}",
+            "Install it and put it on PATH.",
+            functools.partial(_answer, subject, "--version"),
+        )
+    if name in _NAMED:
+        return _NAMED[name]
+    raise ValueError(
+        f"unknown requirement {name!r}; use model:NAME, package:NAME, program:NAME "
+        f"or one of {', '.join(_NAMED)}"
+    )
+
+
+def package_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+@functools.cache
+def _answer(program: str, *words: str) -> str | None:
+    if not shutil.which(program):
+        return None
+    result = subprocess.run(
+        [program, *words], capture_output=True, text=True, timeout=60
+    )
+    return result.stdout.strip() if result.returncode == 0 else None
+
+
+@functools.cache
+def _model_revision(name: str) -> str | None:
+    from huggingface_hub import hf_hub_download
+
+    # The cache comes first, so that a build with nothing to do needs no network.
+    for cache_only in (True, False):
+        try:
+            weights = hf_hub_download(
+                name, "model.safetensors", local_files_only=cache_only
+            )
+        except Exception:  # The client raises many kinds for "cannot have it".
+            continue
+        return Path(weights).parent.name
+    return None
+
+
+_NAMED = {
+    "gpu": Requirement(
+        "an NVIDIA GPU",
+        "Run on a machine that has one, with a CUDA build of PyTorch.",
+        functools.partial(
+            _answer, "nvidia-smi", "--query-gpu=name", "--format=csv,noheader"
+        ),
+        excusable=True,
+    ),
+}

@@ -1,0 +1,51 @@
+"""Make a tutorial's output fit to publish: no local paths, no upstream chatter."""
+
+import re
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from opsmith import cpp_dir
+from opsmith.paths import cache_dir
+from opsmith.tutorial import without_noise
+
+# Terminal escapes, and the control characters that XML forbids.
+_UNPRINTABLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f]")
+
+
+class Scrubber:
+    def __init__(self, root: Path, work: Path) -> None:
+        places = {
+            Path.home(): "~",
+            Path(tempfile.gettempdir()).resolve(): "<tmp>",
+            Path(sys.base_prefix): "<python>",
+            Path(sys.prefix): "<python>",
+            Path(sysconfig.get_path("purelib")): "site-packages",
+            cache_dir(): "<cache>",
+            cpp_dir("template").parent: "cpp",
+            root: ".",
+            work: ".",
+        }
+        # A shared prefix such as /usr or / says nothing about this machine.
+        self._names = {
+            str(path): name
+            for path, name in places.items()
+            if str(path) not in ("/", "/usr")
+        }
+        longest_first = sorted(self._names, key=len, reverse=True)
+        folders = "|".join(map(re.escape, longest_first))
+        self._paths = re.compile(rf"(?<![\w.])({folders})(?![\w-])(/?)")
+
+    def __call__(self, text: str) -> str:
+        text = _UNPRINTABLE.sub("", without_noise(text))
+        text = self._paths.sub(self._rename, text)
+        # PyTorch's messages quote paths on the machine that built its wheel.
+        text = re.sub(
+            r"(?<![\w:/.])/(?:[\w.-]+/)*pytorch/(?=aten/|c10/|torch/|build/)", "", text
+        )
+        return re.sub(r"<cache>/builds/\w+/(?:out|tree)-\w+", "<build>", text)
+
+    def _rename(self, match: re.Match[str]) -> str:
+        name = self._names[match[1]] + match[2]
+        return "" if name == "./" else name

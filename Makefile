@@ -16,6 +16,7 @@ export ONLY PYTHON TORCH_INDEX
 
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
 IS_STRICT := $(if $(filter-out 0,$(STRICT)),1,0)
+PYTEST_STRICT := $(if $(filter 1,$(IS_STRICT)),--strict-requirements)
 CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
 	\( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec
 
@@ -26,9 +27,11 @@ html: $(INSTALLED)
 	$(SPHINX) _build/doctrees _build/html \
 		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT)
 
+# The tests of the built pages come last, because they need the site.
 test: lint
-	$(PY) -m pytest
+	$(PY) -m pytest --ignore tests/pages $(PYTEST_STRICT)
 	@$(MAKE) --no-print-directory html
+	$(PY) -m pytest tests/pages $(PYTEST_STRICT)
 
 lint: $(INSTALLED)
 	$(PY) -m ruff check

@@ -1,5 +1,6 @@
 """Sphinx settings. `make html` builds with `-c . source`."""
 
+import logging
 import sys
 from pathlib import Path
 
@@ -27,12 +28,16 @@ myst_heading_anchors = 3
 # myst-nb's cache would not notice a new tool version.
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
+# These two would print all of their settings on every build.
+for name in ("myst_parser.sphinx_ext.main", "myst_nb.sphinx_ext"):
+    logging.getLogger(f"sphinx.{name}").setLevel(logging.WARNING)
 
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 
 html_theme = "furo"
+pygments_dark_style = "github-dark"
 html_math_renderer = "mathml"
 html_static_path = ["source/_static"]
 html_css_files = ["site.css"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.errors import ConfigError
@@ -42,6 +43,8 @@ def install(app: Sphinx, outcomes: Mapping[Path, Outcome]) -> None:
     # These would report on runs that the gallery did not make.
     gen_gallery.summarize_failing_examples = lambda *_: None
     gen_gallery._log_costs = lambda *_: None
+    # It only checks file names here, and objects to a space anywhere above the clone.
+    gen_gallery._collect_gallery_files = lambda *_, **__: []
     app.add_config_value("tutorial_chapters", [], "", list)
     app.connect("config-inited", _configure, priority=5)
     app.setup_extension("sphinx_gallery.gen_gallery")
@@ -59,6 +62,11 @@ def read_tutorials(app: Sphinx) -> list[Tutorial]:
 def without_settings(code: str) -> str:
     """Strip the comments that configure the gallery."""
     return str(py_source_parser.remove_config_comments(code))
+
+
+def is_code(node: nodes.Element) -> bool:
+    """Recognise a code block, also after the gallery has linked the names in it."""
+    return node.tagname in ("literal_block", "code_links_block")
 
 
 class ScriptOrder:
@@ -111,7 +119,9 @@ def _position(script: Path) -> tuple[float, str]:
 def _read_tutorial(script: Path, time_limit: float) -> Tutorial:
     settings, blocks = py_source_parser.split_code_and_text_blocks(script)
     cells = [
-        Cell(block.lineno, block.content) for block in blocks if block.type == "code"
+        Cell(block.lineno, block.content)
+        for block in _shown(blocks)
+        if block.type == "code"
     ]
     if blocks[0].content == py_source_parser.SYNTAX_ERROR_DOCSTRING:
         # As one cell, the script fails with Python's own message.
@@ -134,10 +144,16 @@ def _read_tutorial(script: Path, time_limit: float) -> Tutorial:
     )
 
 
+def _shown(blocks: list[Any]) -> list[Any]:
+    """Drop blocks of nothing but settings, which would show as empty boxes."""
+    return [block for block in blocks if without_settings(block.content).strip()]
+
+
 def _lay_out(
     outcome: Outcome, blocks: list[Any], variables: dict[str, Any], settings: Any
 ) -> list[str]:
     """Return the rst that follows each block, and add our notices to the blocks."""
+    blocks[:] = _shown(blocks)
     outputs = iter(outcome.outputs)
     laid_out = [
         _output_rst(next(outputs, CellOutput()), outcome.folder, variables, settings)

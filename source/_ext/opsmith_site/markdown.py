@@ -7,6 +7,8 @@ from textwrap import indent
 from docutils import nodes
 from sphinx import addnodes
 
+from opsmith_site import gallery
+
 
 class UnsupportedNode(Exception):
     """The page holds something that would not survive in a notebook."""
@@ -34,8 +36,10 @@ class Markdown:
                 return self._inline(node)
             case nodes.caption() | nodes.term() | nodes.rubric():
                 return f"**{self._inline(node)}**"
-            case nodes.literal_block():
-                return _fenced(node.astext(), node.get("language", ""))
+            case nodes.Element() if gallery.is_code(node):
+                return _fenced(
+                    node.astext(), node.get("language") or node.get("lang", "")
+                )
             case nodes.math_block():
                 return f"$$\n{node.astext()}\n$$"
             case nodes.bullet_list() | nodes.enumerated_list():
@@ -68,10 +72,6 @@ class Markdown:
                 | nodes.definition()
             ):
                 return self.blocks(node.children)
-            case nodes.Element() if [type(child) for child in node.children] == [
-                nodes.literal_block
-            ]:
-                return self.blocks(node.children)  # The gallery wraps code to link it.
         raise UnsupportedNode(type(node).__name__)
 
     def _inline(self, node: nodes.Node) -> str:

@@ -67,8 +67,9 @@ def _cells(
         _with_script_line(doctree), lambda pair: pair[0]
     ):
         if line in code:
-            if text := gallery.without_settings(code[line]).strip("\n"):
-                yield nbformat.v4.new_code_cell(text)
+            yield nbformat.v4.new_code_cell(
+                gallery.without_settings(code[line]).strip("\n")
+            )
         elif cell := _prose_cell([node for _, node in group], source):
             yield cell
 

@@ -35,7 +35,9 @@ def save(outcome: Outcome, tools: dict[str, str | None], started_ns: int) -> Non
         kind, subject = json.loads(line)
         traced[kind].add(subject)
     read = {_source_of(path) for path in traced["file"]}
-    files = {path for path in read if path.is_file()} | {
+    files = {
+        path for path in read if path.is_file() and path.parent != outcome.folder
+    } | {
         outcome.tutorial.script,
         *_MACHINERY,
     }

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+_WEIGHTS = "model.safetensors"
+
 
 @dataclass(frozen=True)
 class Requirement:
@@ -69,18 +71,16 @@ def _answer(program: str, *words: str) -> str | None:
 
 @functools.cache
 def _model_revision(name: str) -> str | None:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # The cache comes first, so that a build with nothing to do needs no network.
-    for cache_only in (True, False):
+    weights = try_to_load_from_cache(name, _WEIGHTS)
+    if not isinstance(weights, str):
         try:
-            weights = hf_hub_download(
-                name, "model.safetensors", local_files_only=cache_only
-            )
+            weights = hf_hub_download(name, _WEIGHTS)
         except Exception:  # The client raises many kinds for "cannot have it".
-            continue
-        return Path(weights).parent.name
-    return None
+            return None
+    return Path(weights).parent.name
 
 
 _NAMED = {

@@ -1,0 +1,18 @@
+"""The ``opsmith`` command. Its modules parse and print; the work is done elsewhere.
+
+A command imports PyTorch only once it runs, so that ``--help`` is instant.
+"""
+
+import click
+
+from opsmith import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="opsmith")
+def main() -> None:
+    """Take a custom operator from a PyTorch schema to an ExecuTorch device.
+
+    The exit status is 0 when all is well, 1 when the thing examined has a fault, and
+    2 when the call or its input is unusable.
+    """

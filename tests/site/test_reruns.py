@@ -1,0 +1,97 @@
+import os
+
+from helpers import replace, write
+
+
+def test_a_tutorial_runs_again_for_what_it_uses_and_for_nothing_else(site):
+    helper = write(site.root / "lib/helper.py", "VALUE = 1\n")
+    in_child = write(site.root / "lib/child_helper.py", "VALUE = 1\n")
+    site.add(
+        "python",
+        f"""
+        import subprocess, sys
+        sys.path.insert(0, {str(helper.parent)!r})
+        import helper
+        subprocess.run(
+            [sys.executable, "-c", "import child_helper"],
+            env={{**__import__("os").environ, "PYTHONPATH": ":".join(sys.path)}},
+            check=True,
+        )
+        """,
+    )
+    assert site.passes().ran == {"adding", "python"}
+
+    write(site.root / "cpp/adder/unused.cpp", "// Nothing builds this.\n")
+    replace(site.index, "Home page", "Main page")
+    site.cpp.touch()
+    assert site.passes().ran == set()
+    assert "native 2" in site.page("adding")
+
+    replace(site.header, "kOffset = 0", "kOffset = 1 - 1")
+    assert site.passes().ran == {"adding"}
+    replace(helper, "1", "22")
+    assert site.passes().ran == {"python"}
+    replace(in_child, "1", "22")
+    replace(site.script, "Call it", "Use it!")
+    assert site.passes().ran == {"adding", "python"}
+    replace(site.cpp.with_name("CMakeLists.txt"), "project(", "# A remark.\nproject(")
+    assert site.passes().ran == {"adding"}
+
+
+def test_wrong_cpp_fails_the_next_build_even_under_its_old_time_stamp(site):
+    site.passes()
+    before = site.cpp.stat()
+    replace(site.cpp, "a + b", "a - b")
+    os.utime(site.cpp, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "AssertionError" in site.fails().log
+
+    replace(site.cpp, "a - b", "a + b")
+    assert site.passes().ran == {"adding"}
+
+
+def test_a_new_compiler_version_runs_it_again(site, tmp_path):
+    compiler = write(
+        tmp_path / "compiler",
+        """
+        #!/bin/sh
+        [ "$1" = --version ] && echo "compiler 1.0" || exec c++ "$@"
+        """,
+    )
+    compiler.chmod(0o755)
+    env = {"CXX": str(compiler)}
+    site.passes(env=env)
+    replace(compiler, "1.0", "2.0")
+    assert "because C++ compiler changed" in site.passes(env=env).log
+
+
+def test_a_new_version_of_an_imported_package_runs_it_again(site, tmp_path):
+    site.add("importer", "import platformdirs")
+    site.add("plain", "print()")
+    site.passes()
+    write(
+        tmp_path / "newer/platformdirs-99.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: platformdirs\nVersion: 99\n",
+    )
+    path = os.pathsep.join([str(tmp_path / "newer"), os.environ.get("PYTHONPATH", "")])
+    assert site.passes(env={"PYTHONPATH": path}).ran == {"adding", "importer"}
+
+
+def test_only_runs_the_matching_tutorials_and_shows_no_stale_output(site):
+    site.add("other", "print('hello')")
+    site.passes()
+    replace(site.cpp, "a + b", "a - b")
+
+    assert site.passes(only="other").ran == set()
+    assert "This tutorial was not run" in site.page("adding")
+    assert "native 2" not in site.page("adding")
+    assert site.cases()["adding"].find("skipped") is not None
+    assert "No tutorial's path contains 'typo'" in site.fails(only="typo").log
+
+
+def test_a_deleted_tutorial_leaves_no_page(site):
+    script = site.add("brief", "print()")
+    site.passes()
+    script.unlink()
+    site.passes()
+    assert set(site.cases()) == {"adding"}
+    assert not (site.root / "_build/html/tutorials/basics/brief.html").exists()

@@ -2,12 +2,13 @@
 
 import base64
 import itertools
+import json
 import mimetypes
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import nbformat
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
@@ -39,10 +40,15 @@ def write_downloads(app: Sphinx, outcome: Outcome) -> None:
     except UnsupportedNode as error:
         logger.warning("a notebook cannot show a %s node", error, location=page)
         return
-    for number, cell in enumerate(cells):
-        cell.id = f"cell-{number}"
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
-    nbformat.write(notebook, script.with_suffix(".ipynb"))
+    notebook = {
+        "nbformat": 4,
+        "nbformat_minor": 5,
+        "metadata": {"kernelspec": _KERNEL},
+        "cells": [
+            {"id": f"cell-{number}", **cell} for number, cell in enumerate(cells)
+        ],
+    }
+    script.with_suffix(".ipynb").write_text(json.dumps(notebook, indent=1))
 
     root = Path(app.confdir)
     with zipfile.ZipFile(
@@ -56,25 +62,23 @@ def write_downloads(app: Sphinx, outcome: Outcome) -> None:
 
 def _cells(
     tutorial: Tutorial, doctree: nodes.document, source: Path
-) -> Iterator[nbformat.NotebookNode]:
+) -> Iterator[dict[str, Any]]:
     needs = [f"It needs {need.what}." for need in tutorial.requires]
     needs += [f"One part needs {need.what}." for need in tutorial.optional]
-    yield nbformat.v4.new_markdown_cell(" ".join([_INSTALL, *needs]))
-    yield nbformat.v4.new_code_cell(_SET_UP)
+    yield _cell("markdown", " ".join([_INSTALL, *needs]))
+    yield _cell("code", _SET_UP)
 
     code = {cell.line: cell.code for cell in tutorial.cells}
     for line, group in itertools.groupby(
         _with_script_line(doctree), lambda pair: pair[0]
     ):
         if line in code:
-            yield nbformat.v4.new_code_cell(
-                gallery.without_settings(code[line]).strip("\n")
-            )
+            yield _cell("code", gallery.without_settings(code[line]).strip("\n"))
         elif cell := _prose_cell([node for _, node in group], source):
             yield cell
 
 
-def _prose_cell(prose: list[nodes.Node], source: Path) -> nbformat.NotebookNode | None:
+def _prose_cell(prose: list[nodes.Node], source: Path) -> dict[str, Any] | None:
     attachments = {}
 
     def attach(uri: str) -> str:
@@ -86,10 +90,16 @@ def _prose_cell(prose: list[nodes.Node], source: Path) -> nbformat.NotebookNode 
     text = Markdown(attach).blocks(prose)
     if not text:
         return None
-    cell: nbformat.NotebookNode = nbformat.v4.new_markdown_cell(text)
-    if attachments:
-        cell.attachments = attachments
-    return cell
+    return _cell("markdown", text) | (
+        {"attachments": attachments} if attachments else {}
+    )
+
+
+def _cell(kind: str, text: str) -> dict[str, Any]:
+    unrun: dict[str, Any] = (
+        {"execution_count": None, "outputs": []} if kind == "code" else {}
+    )
+    return {"cell_type": kind, "metadata": {}, "source": text, **unrun}
 
 
 def _with_script_line(doctree: nodes.document) -> Iterator[tuple[int, nodes.Node]]:

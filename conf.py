@@ -21,7 +21,14 @@ extensions = [
 ]
 exclude_patterns = ["_ext", "_static"]
 
-tutorial_chapters = ["start", "dispatcher", "aqlm"]
+tutorial_chapters = [
+    "start",
+    "dispatcher",
+    "executorch",
+    "aqlm",
+    "backends",
+    "compilers",
+]
 
 myst_enable_extensions = ["colon_fence", "deflist"]
 myst_heading_anchors = 3

@@ -28,6 +28,7 @@ tutorial_chapters = [
     "aqlm",
     "backends",
     "compilers",
+    "troubleshooting",
 ]
 
 myst_enable_extensions = ["colon_fence", "deflist"]

@@ -9,12 +9,12 @@ from opsmith.errors import OpsmithError
 
 
 def cpp_dir(project: str) -> Path:
-    """Return the folder of a bundled CMake project, such as ``"template"``."""
+    """Return the folder of a bundled C++ project, such as ``"template"``."""
     package = Path(__file__).resolve().parent
     # A wheel holds cpp/ inside the package; a checkout holds it beside python/.
     root = package / "cpp" if (package / "cpp").is_dir() else package.parents[1] / "cpp"
-    if not (root / project / "CMakeLists.txt").is_file():
-        known = sorted(path.parent.name for path in root.glob("*/CMakeLists.txt"))
+    if not (root / project).is_dir():
+        known = sorted(path.name for path in root.glob("*/"))
         raise OpsmithError(
             f"There is no bundled project {project!r}; choose from {', '.join(known)}."
         )

@@ -1,51 +1,20 @@
 """Helpers with which a tutorial shows real errors and real commands."""
 
 import contextlib
-import logging
 import os
-import re
 import shlex
 import subprocess
 import sys
-import tempfile
 import textwrap
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from opsmith.processes import describe_exit
+from opsmith.upstream_log import captured_log, silence_upstream, without_noise
 
-_NOISE = re.compile(
-    r"^(?:"
-    r"Failed to load \S.*torchao.*"
-    r"|.*cpuinfo_utils\.cpp:\d+\].*"
-    r"|W\d{4} .*Calling register_constant\(\) on Enum subclasses.*"
-    r"|.*FutureWarning: `isinstance\(treespec, LeafSpec\)`.*\n.*"
-    r")(?:\n|\Z)",
-    re.MULTILINE,
-)
-# After an error ExecuTorch lists every argument, a few characters to a line.
-_DETAIL = re.compile(
-    r"^.*(?:operator_registry\.cpp:\d+\] (?:dtype: .*|\d+,|\])|arg \d+ with type id \d+)\n",
-    re.MULTILINE,
-)
+__all__ = ["edit", "expect_error", "run", "silence_upstream"]
+
 _LONGEST_LINE = 240
-
-
-def without_noise(text: str) -> str:
-    """Remove the lines that PyTorch, torchao and ExecuTorch print when all is well."""
-    return _NOISE.sub("", text)
-
-
-def silence_upstream() -> None:
-    """Stop the harmless warnings that importing and using ExecuTorch sets off."""
-    for name in ("torchao", "torch.utils._pytree"):
-        logging.getLogger(name).addFilter(
-            lambda record: (
-                not re.search(r"^Failed to load|register_constant", record.getMessage())
-            )
-        )
-    warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)`")
 
 
 @contextlib.contextmanager
@@ -59,14 +28,12 @@ def expect_error(containing: str, *, lines: int = 6) -> Iterator[None]:
     :param lines: How many lines of the exception's message to print.
     """
     failure = None
-    with tempfile.TemporaryFile() as log:
-        with _stderr_to(log.fileno()):
-            try:
-                yield
-            except Exception as error:
-                failure = error
-        log.seek(0)
-        logged = without_noise(log.read().decode(errors="replace"))
+    with captured_log() as log:
+        try:
+            yield
+        except Exception as error:
+            failure = error
+    logged = log.getvalue()
 
     if failure is None:
         problem = f"Expected an error containing {containing!r}, but there was none."
@@ -80,12 +47,20 @@ def expect_error(containing: str, *, lines: int = 6) -> Iterator[None]:
         raise AssertionError(
             f"Expected an error containing {containing!r}. The log was: {logged!r}"
         ) from failure
-    for line in (*_DETAIL.sub("", logged).splitlines(), *message.splitlines()[:lines]):
+    for line in (*logged.splitlines(), *message.splitlines()[:lines]):
         print(
             line
             if len(line) <= _LONGEST_LINE
             else textwrap.shorten(line, _LONGEST_LINE)
         )
+
+
+def edit(file: str | os.PathLike[str], old: str, new: str) -> None:
+    """Do what a reader would do in an editor: replace the one place that says ``old``."""
+    text = Path(file).read_text(encoding="utf-8")
+    if text.count(old) != 1:
+        raise AssertionError(f"{file} says {old!r} {text.count(old)} times, not once.")
+    Path(file).write_text(text.replace(old, new), encoding="utf-8")
 
 
 def run(
@@ -97,15 +72,20 @@ def run(
     :param containing: Text that the output, standard error included, must hold.
     """
     print("$", shlex.join([Path(command[0]).name, *map(str, command[1:])]))
+    # A notebook's kernel need not have its own environment's programs on PATH.
+    path = os.pathsep.join(
+        [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    )
     result = subprocess.run(
         command,
+        env={**os.environ, "PATH": path},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
     )
-    output = _DETAIL.sub("", without_noise(result.stdout))
+    output = without_noise(result.stdout)
     print(output, end="")
     if result.returncode != status:
         raise AssertionError(
@@ -114,16 +94,3 @@ def run(
         )
     if containing not in output:
         raise AssertionError(f"{Path(command[0]).name} did not print {containing!r}.")
-
-
-@contextlib.contextmanager
-def _stderr_to(descriptor: int) -> Iterator[None]:
-    sys.stderr.flush()
-    original = os.dup(2)
-    os.dup2(descriptor, 2)
-    try:
-        yield
-    finally:
-        sys.stderr.flush()
-        os.dup2(original, 2)
-        os.close(original)

@@ -6,12 +6,13 @@
 namespace my_ops {
 namespace {
 
+using support::ArrayRef;
 using support::failed;
 using support::KernelRuntimeContext;
 using support::Tensor;
 
 // begin: kernel
-// scaled_add.out(Tensor x, Tensor y, float alpha, *, Tensor(a!) out) -> Tensor(a!)
+// After the context, the parameters are those of scaled_add.out, in order.
 Tensor& scaled_add_out(KernelRuntimeContext& context, const Tensor& x, const Tensor& y,
                        double alpha, Tensor& out) {
   if (failed(context, support::check_dense("x", x))) return out;

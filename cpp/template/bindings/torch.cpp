@@ -27,7 +27,7 @@ Tensor scaled_add_cpu(Tensor x, Tensor y, double alpha) {
 }  // namespace
 
 // begin: register
-STABLE_TORCH_LIBRARY(my_ops, m) {
+STABLE_TORCH_LIBRARY_FRAGMENT(my_ops, m) {
   m.def("scaled_add(Tensor x, Tensor y, float alpha) -> Tensor");
   // The out variant. Lowering needs its schema; only ExecuTorch needs its kernel.
   m.def(

@@ -4,11 +4,17 @@ include_guard(GLOBAL)
 # Sets `result` to the folder of a Python package, without importing it.
 function(find_wheel package result)
   find_package(Python COMPONENTS Interpreter QUIET)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -X utf8 -c
-            "import importlib.metadata as m; print(m.distribution('${package}').locate_file('${package}'))"
-    OUTPUT_VARIABLE folder
-    OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  # While pip builds, it hides the environment's packages; -E looks behind that.
+  foreach(flag IN ITEMS "" -E)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" ${flag} -X utf8 -c
+              "import importlib.metadata as m; print(m.distribution('${package}').locate_file('${package}'))"
+      OUTPUT_VARIABLE folder
+      OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    if(folder)
+      break()
+    endif()
+  endforeach()
   if(NOT folder)
     message(FATAL_ERROR
       "${package} is not installed for the Python at '${Python_EXECUTABLE}'. "

@@ -8,6 +8,7 @@
 namespace my_ops::core {
 
 using support::Input;
+using support::List;
 using support::Output;
 using support::Shape;
 using support::Status;

@@ -31,6 +31,7 @@ def load_executorch_kernels() -> None:
 # A second copy of the library would end the process.
 if not hasattr(torch.ops.my_ops, "scaled_add"):
     torch.ops.load_library(library_path("my_ops_torch"))
-importlib.import_module(".fake", __name__)
+for module in (".fake", ".gradient"):
+    importlib.import_module(module, __name__)
 
 scaled_add = torch.ops.my_ops.scaled_add.default

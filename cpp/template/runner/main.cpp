@@ -1,6 +1,8 @@
 // Runs the `forward` method of a .pte file, with no Python and no libtorch.
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
+#include <executorch/runtime/backend/interface.h>
+#include <executorch/runtime/kernel/operator_registry.h>
 
 #include <cstdio>
 #include <stdexcept>
@@ -19,7 +21,8 @@ using executorch::runtime::Error;
 using executorch::runtime::EValue;
 
 constexpr char kUsage[] =
-    "usage: %s PROGRAM.pte [--input FILE.npy]... [--output FILE.npy]...\n";
+    "usage: %s PROGRAM.pte [--input FILE.npy]... [--output FILE.npy]...\n"
+    "       %s --list    (the kernels and backends that are linked in)\n";
 
 struct Arguments {
   std::string program;
@@ -70,6 +73,16 @@ void report(const std::vector<EValue>& results, const std::vector<std::string>& 
   }
 }
 
+void list_registries() {
+  using namespace executorch::runtime;
+  for (const Kernel& kernel : get_registered_kernels()) {
+    std::printf("kernel %s\n", kernel.name_);
+  }
+  for (size_t i = 0; i < get_num_registered_backends(); ++i) {
+    std::printf("backend %s\n", get_backend_name(i).get());
+  }
+}
+
 // begin: run
 void run(const Arguments& arguments) {
   Module module(arguments.program);
@@ -93,9 +106,13 @@ void run(const Arguments& arguments) {
 }  // namespace runner
 
 int main(int count, char** words) {
+  if (count == 2 && std::string(words[1]) == "--list") {
+    runner::list_registries();
+    return 0;
+  }
   runner::Arguments arguments;
   if (!runner::parse(count, words, arguments)) {
-    std::fprintf(stderr, runner::kUsage, words[0]);
+    std::fprintf(stderr, runner::kUsage, words[0], words[0]);
     return 2;
   }
   try {

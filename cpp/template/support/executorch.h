@@ -11,9 +11,12 @@
 
 namespace support {
 
+using executorch::aten::ArrayRef;
 using executorch::aten::ScalarType;
 using executorch::aten::Tensor;
 using executorch::runtime::KernelRuntimeContext;
+
+inline constexpr size_t kMaxTensorsInList = 32;
 
 // Logs a bad status and marks the call as failed. A kernel must not throw or abort.
 inline bool failed(KernelRuntimeContext& context, const Status& status) {
@@ -48,6 +51,19 @@ inline Status check_dense(const char* name, const std::optional<Tensor>& tensor,
   return tensor ? check_dense(name, *tensor, dtype) : Status::success();
 }
 
+inline Status check_dense(const char* name, ArrayRef<Tensor> tensors,
+                          ScalarType dtype = ScalarType::Float) {
+  if (tensors.size() > kMaxTensorsInList) {
+    return Status::invalid("%s may hold at most %zu tensors, got %zu", name,
+                           kMaxTensorsInList, tensors.size());
+  }
+  for (const Tensor& tensor : tensors) {
+    const Status status = check_dense(name, tensor, dtype);
+    if (!status.ok()) return status;
+  }
+  return Status::success();
+}
+
 // Gives an output this call's shape, within the memory that was planned for it.
 inline Status resize(const char* name, Tensor& tensor, const Shape& shape,
                      ScalarType dtype = ScalarType::Float) {
@@ -56,7 +72,7 @@ inline Status resize(const char* name, Tensor& tensor, const Shape& shape,
   if (!dense.ok()) return dense;
   Size sizes[kMaxRank];
   std::copy_n(shape.sizes, shape.rank, sizes);
-  const executorch::aten::ArrayRef<Size> wanted(sizes, shape.rank);
+  const ArrayRef<Size> wanted(sizes, shape.rank);
   if (Shape::from(wanted) != shape ||
       executorch::runtime::resize_tensor(tensor, wanted) !=
           executorch::runtime::Error::Ok) {
@@ -81,6 +97,40 @@ std::optional<View<const Element>> input(const std::optional<Tensor>& tensor) {
 template <typename Element = float>
 View<Element> output(const Tensor& tensor) {
   return {tensor.mutable_data_ptr<Element>(), Shape::from(tensor.sizes())};
+}
+
+template <typename Element = float>
+std::optional<View<Element>> output(const std::optional<Tensor>& tensor) {
+  if (!tensor) return std::nullopt;
+  return output<Element>(*tensor);
+}
+
+// Backs a List until the end of the statement that made it, without allocating.
+template <typename Item>
+struct FixedList {
+  Item items[kMaxTensorsInList];
+  int64_t size = 0;
+
+  operator List<Item>() const { return {items, size}; }
+};
+
+template <typename Element = float>
+FixedList<View<const Element>> input(ArrayRef<Tensor> tensors) {
+  FixedList<View<const Element>> views;
+  for (const Tensor& tensor : tensors)
+    views.items[views.size++] = input<Element>(tensor);
+  return views;
+}
+
+template <typename Item>
+List<Item> list(ArrayRef<Item> items) {
+  return {items.data(), static_cast<int64_t>(items.size())};
+}
+
+template <typename Item>
+std::optional<List<Item>> list(const std::optional<ArrayRef<Item>>& items) {
+  if (!items) return std::nullopt;
+  return list(*items);
 }
 
 }  // namespace support

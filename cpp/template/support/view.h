@@ -5,6 +5,8 @@
 #include <cinttypes>
 #include <cstdint>
 #include <cstdio>
+#include <optional>
+#include <string_view>
 
 namespace support {
 
@@ -66,5 +68,16 @@ struct View {
 
 using Input = View<const float>;
 using Output = View<float>;
+
+// A schema's int[], float[], bool[] or Tensor[].
+template <typename Item>
+struct List {
+  const Item* data = nullptr;
+  int64_t size = 0;
+
+  const Item& operator[](int64_t index) const { return data[index]; }
+  const Item* begin() const { return data; }
+  const Item* end() const { return data + size; }
+};
 
 }  // namespace support

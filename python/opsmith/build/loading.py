@@ -52,7 +52,7 @@ def load_library(path: str | os.PathLike[str], *, name: str | None = None) -> No
                 f"library cannot be replaced. {_RESTART}"
             )
         if digest not in _digests.values():
-            _load_in_a_fork(path)
+            trial_load(path)
             torch.ops.load_library(str(path))
         _digests[name] = digest
 
@@ -67,8 +67,8 @@ def _holds_replaced_copy(path: Path, digest: str) -> bool:
     return False
 
 
-def _load_in_a_fork(path: Path) -> None:
-    """Let a copy of this process, with the same registrations, take the risk."""
+def trial_load(path: Path) -> None:
+    """Let a fork of this process, with the same registrations, take the risk."""
     with tempfile.TemporaryFile() as log:
         with warnings.catch_warnings():
             # Python warns about forking with threads; the copy only calls dlopen.

@@ -39,6 +39,10 @@ class Build:
             raise BuildError(_no_such_target(target, self.files))
         return self.files[target]
 
+    def needs(self, target: str) -> set[str]:
+        """Return the targets that ``target`` depends on, directly or not."""
+        return _with_needs([target], self._targets) - {target}
+
     def load(self, target: str) -> None:
         """Load a shared library into this process, as :func:`load_library` does."""
         path = self.path(target)
@@ -58,6 +62,7 @@ def build_project(
     *,
     targets: Sequence[str] = (),
     options: Mapping[str, str | bool | os.PathLike[str]] | None = None,
+    timeout: float | None = None,
 ) -> Build:
     """Build a CMake project with Ninja against the installed torch and executorch.
 
@@ -66,6 +71,7 @@ def build_project(
     :param source: The folder that holds ``CMakeLists.txt``.
     :param targets: The targets to build. The default is the project's ``all``.
     :param options: CMake variables, as for ``cmake -D``.
+    :param timeout: Seconds to allow each of CMake and Ninja. The default is no limit.
     :raises ToolchainError: A tool is missing.
     :raises BuildError: The build failed. The message holds the compiler's.
     """
@@ -78,12 +84,12 @@ def build_project(
     key = value_digest([str(source), settings, toolchain.identity()])
 
     with locked_workspace(cache_dir() / "builds" / key) as workspace:
-        tree = BuildTree(source, workspace.tree, toolchain)
+        tree = BuildTree(source, workspace.tree, toolchain, timeout)
         if tree.is_configured and workspace.has_hidden_edit(
             _known_inputs(tree, wanted)
         ):
             workspace.start_afresh()
-            tree = BuildTree(source, workspace.tree, toolchain)
+            tree = BuildTree(source, workspace.tree, toolchain, timeout)
         if tree.is_configured:
             tree.regenerate()
         else:

@@ -43,7 +43,7 @@ class Toolchain:
 def find_toolchain() -> Toolchain:
     """Locate the tools, or raise :class:`ToolchainError` saying what to install."""
     compiler = _find_compiler()
-    cmake, ninja = _find_pip_program("cmake"), _find_pip_program("ninja")
+    cmake, ninja = find_pip_program("cmake"), find_pip_program("ninja")
     versions = {
         "Python": platform.python_version(),
         "C++ compiler": _version_line(*compiler),
@@ -80,11 +80,13 @@ def _find_compiler() -> tuple[str, ...]:
     )
 
 
-def _find_pip_program(name: str) -> Path:
+def find_pip_program(name: str) -> Path:
     """Prefer pip's copy, which is recent even where the system's is not."""
     try:
         wheel = importlib.metadata.distribution(name)
-        native = Path(str(wheel.locate_file(f"{name}/data/bin/{name}")))
+        native = Path(
+            str(wheel.locate_file(f"{name.replace('-', '_')}/data/bin/{name}"))
+        )
         if native.is_file():
             return native
         for file in wheel.files or ():

@@ -33,6 +33,7 @@ class BuildTree:
     source: Path
     folder: Path
     toolchain: Toolchain
+    timeout: float | None = None
 
     @property
     def is_configured(self) -> bool:
@@ -118,7 +119,14 @@ class BuildTree:
         with process_group(
             command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as process:
-            output = process.communicate()[0].decode(errors="replace")
+            try:
+                output = process.communicate(timeout=self.timeout)[0].decode(
+                    errors="replace"
+                )
+            except subprocess.TimeoutExpired:
+                raise BuildError(
+                    f"{step} {self.source} took more than {self.timeout:g} s."
+                ) from None
         if process.returncode < 0:
             raise InterruptedError(f"{command[0]} {describe_exit(process.returncode)}")
         if process.returncode:

@@ -109,7 +109,7 @@ def never_compiled(app: Sphinx, outcomes: Iterable[Outcome]) -> list[str]:
     excused = set()
     for outcome in outcomes:
         # By content, so that compiling a copy of the file counts.
-        digests.update(outcome.compiled.values())
+        digests.update(outcome.compiled)
         if outcome.status is Status.NOT_RUN:  # Only a missing GPU gets this far.
             excused.add(outcome.tutorial.path.removesuffix(".py"))
     faults = []

@@ -45,9 +45,7 @@ def save(outcome: Outcome, tools: dict[str, str | None], started_ns: int) -> Non
         name for module in traced["package"] for name in _owners().get(module, ())
     }
     outcome.files = sorted(files)
-    outcome.compiled = {
-        path: file_digest(Path(path)) for path in sorted(traced["compiled"])
-    }
+    outcome.compiled = sorted(traced["compiled"])
     record = {
         "version": _VERSION,
         "tools": tools,

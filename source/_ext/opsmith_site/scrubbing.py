@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opsmith import cpp_dir
 from opsmith.paths import cache_dir
-from opsmith.tutorial import without_noise
+from opsmith.upstream_log import without_noise
 
 # Terminal escapes, and the control characters that XML forbids.
 _UNPRINTABLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f]")
@@ -43,6 +43,9 @@ class Scrubber:
         # PyTorch's messages quote paths on the machine that built its wheel.
         text = re.sub(
             r"(?<![\w:/.])/(?:[\w.-]+/)*pytorch/(?=aten/|c10/|torch/|build/)", "", text
+        )
+        text = re.sub(r"<cache>/checks/run-\w+", "<run>", text).replace(
+            "<python>/bin/", ""
         )
         return re.sub(r"<cache>/builds/\w+/(?:out|tree)-\w+", "<build>", text)
 

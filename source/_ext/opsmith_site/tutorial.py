@@ -61,8 +61,8 @@ class Outcome:
     #: One for each cell that was started.
     outputs: list[CellOutput] = field(default_factory=list)
     stderr: str = ""
-    #: The digest of each C++ file that the run compiled, by path.
-    compiled: dict[str, str | None] = field(default_factory=dict)
+    #: The digest of each C++ file that the run compiled.
+    compiled: list[str] = field(default_factory=list)
     #: The project's files that the run read.
     files: list[Path] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)

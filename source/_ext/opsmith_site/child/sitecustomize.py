@@ -3,6 +3,7 @@
 Python imports this module at start-up, so a tutorial's subprocesses are traced too.
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -27,7 +28,9 @@ def _trace(log_file: str, roots: tuple[str, ...]) -> None:
             elif path.startswith(roots):
                 note("file", path)
         elif event == "opsmith.compiled":
-            note("compiled", str(arguments[0]))
+            # Hashed now, because a tutorial may go on to edit or delete the file.
+            with open(str(arguments[0]), "rb") as source:  # noqa: PTH123
+                note("compiled", hashlib.file_digest(source, "sha256").hexdigest())
 
     sys.addaudithook(hook)
 

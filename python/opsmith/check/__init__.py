@@ -1,0 +1,16 @@
+"""Take an operator through every stage to a device, and say which one broke."""
+
+from opsmith.check.checker import Checker, assert_passes, check
+from opsmith.check.description import DescriptionError
+from opsmith.check.report import STAGES, Finding, Report, Stage
+
+__all__ = [
+    "STAGES",
+    "Checker",
+    "DescriptionError",
+    "Finding",
+    "Report",
+    "Stage",
+    "assert_passes",
+    "check",
+]

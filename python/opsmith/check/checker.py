@@ -1,0 +1,185 @@
+"""Run the stages in order, on two workers at once."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Self
+
+from opsmith.check import building
+from opsmith.check.description import Description, DescriptionError, read_description
+from opsmith.check.report import FAILED, NOT_RUN, PASSED, STAGES, Report, Stage
+from opsmith.check.workers import Worker
+from opsmith.paths import cache_dir
+
+DEFAULT_TIMEOUT = 120.0
+
+# The second group does not need the first to have run, only to have passed.
+_TORCH_STAGES = STAGES[STAGES.index("load") : STAGES.index("export")]
+_EXPORT_STAGES = STAGES[STAGES.index("export") :]
+# A first build can take far longer than any call of an operator should.
+_BUILD_TIMEOUTS = 10
+_FAILURE_DAYS = 7
+
+Place = str | os.PathLike[str]
+
+
+class Checker:
+    """Checks projects again and again, importing PyTorch and ExecuTorch only once.
+
+    Use it as a context manager. Each check still loads the operator in a new process.
+    """
+
+    def __init__(self) -> None:
+        self._stack = contextlib.ExitStack()
+        self._workers: dict[str, Worker] = {}
+        #: The sources and headers of the last build that succeeded.
+        self.sources: list[Path] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the worker processes."""
+        self._stack.close()
+        self._workers.clear()
+
+    def check(
+        self,
+        project: Place = ".",
+        *,
+        until: str = STAGES[-1],
+        timeout: float = DEFAULT_TIMEOUT,
+        on_stage: Callable[[Stage], None] | None = None,
+    ) -> Report:
+        """Do what :func:`check` does. ``on_stage`` hears of each stage as it ends."""
+        if until not in STAGES:
+            raise DescriptionError(
+                f"{until!r} is not a stage. They are: {', '.join(STAGES)}."
+            )
+        description = read_description(project)
+        wanted = STAGES[: STAGES.index(until) + 1]
+        folder = _run_folder()
+        done: list[Stage] = []
+        try:
+            with contextlib.closing(
+                self._stages(description, wanted, folder, timeout)
+            ) as stages:
+                for stage in stages:
+                    done.append(stage)
+                    if on_stage:
+                        on_stage(stage)
+                    if stage.status == FAILED or stage.name == until:
+                        break
+        finally:
+            if not any(stage.status == FAILED for stage in done):
+                shutil.rmtree(folder, ignore_errors=True)
+        return Report((*done, *(Stage(name, NOT_RUN) for name in STAGES[len(done) :])))
+
+    def _stages(
+        self,
+        description: Description,
+        wanted: tuple[str, ...],
+        folder: Path,
+        timeout: float,
+    ) -> Generator[Stage, None, None]:
+        groups = {
+            "compile" if "compile" in wanted else "torch": _TORCH_STAGES,
+            "executorch" if description.executorch else "export": _EXPORT_STAGES,
+        }
+        plans = {
+            name: [s for s in group if s in wanted] for name, group in groups.items()
+        }
+        # They start before the build, to do their imports while it runs.
+        workers = {name: self._worker(name) for name, stages in plans.items() if stages}
+
+        name, started = "toolchain", time.monotonic()
+        try:
+            note = building.check_toolchain(description)
+            yield Stage(name, PASSED, time.monotonic() - started, note)
+            name, started = "build", time.monotonic()
+            products = building.build(
+                description,
+                with_runner="runner" in wanted,
+                timeout=_BUILD_TIMEOUTS * timeout,
+            )
+        except building.Failed as failed:
+            yield Stage(
+                name, FAILED, time.monotonic() - started, finding=failed.finding
+            )
+            return
+        self.sources = [Path(path) for path in products.sources]
+        status, note = (
+            (PASSED, "") if products.sources else (NOT_RUN, "nothing to build")
+        )
+        yield Stage(name, status, time.monotonic() - started, note)
+
+        job = {
+            "description": str(description.file),
+            "products": dataclasses.asdict(products),
+        }
+        with contextlib.ExitStack() as running:
+            for name, worker in workers.items():
+                worker.start({**job, "stages": plans[name]}, folder / name)
+                running.callback(worker.cancel)
+            for name, worker in workers.items():
+                yield from worker.results(plans[name], folder / name, timeout)
+
+    def _worker(self, imports: str) -> Worker:
+        if imports not in self._workers:
+            self._workers[imports] = Worker(imports, self._stack)
+        return self._workers[imports]
+
+
+def check(
+    project: Place = ".", *, until: str = STAGES[-1], timeout: float = DEFAULT_TIMEOUT
+) -> Report:
+    """Take an operator through the stages, stopping at the first that fails.
+
+    The operator is loaded only in child processes, so its crash or hang is a finding.
+
+    :param project: A description file, or a folder that holds ``opsmith.toml``.
+    :param until: The last stage to run.
+    :param timeout: Seconds for each stage. The build gets ten times as long.
+    :raises DescriptionError: The description is missing or unusable.
+    """
+    with Checker() as checker:
+        return checker.check(project, until=until, timeout=timeout)
+
+
+def assert_passes(
+    project: Place = ".", *, until: str = STAGES[-1], timeout: float = DEFAULT_TIMEOUT
+) -> None:
+    """For a test suite: :func:`check`, raising ``AssertionError`` with the diagnosis."""
+    __tracebackhide__ = True
+    report = check(project, until=until, timeout=timeout)
+    if not report.ok:
+        raise AssertionError(str(report))
+
+
+def _run_folder() -> Path:
+    """Make a folder for one check. A failed check's is kept, for its reproducer."""
+    runs = cache_dir() / "checks"
+    try:
+        runs.mkdir(parents=True, exist_ok=True)
+        for old in _older_than(runs, _FAILURE_DAYS):
+            shutil.rmtree(old, ignore_errors=True)
+        return Path(tempfile.mkdtemp(prefix="run-", dir=runs))
+    except OSError as error:
+        raise DescriptionError(
+            f"Cannot write to the cache ({error}); set OPSMITH_CACHE to another folder."
+        ) from None
+
+
+def _older_than(folder: Path, days: int) -> Iterator[Path]:
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > days * 24 * 60 * 60:
+                yield path

@@ -1,0 +1,153 @@
+"""The values stage: the operator against its reference, on samples and variations."""
+
+import torch
+
+from opsmith import torch_internals
+from opsmith.check.worker import signatures
+from opsmith.check.worker.calls import Call, Kind, variations
+from opsmith.check.worker.comparing import difference, flattened, outputs_of
+from opsmith.check.worker.session import Diagnosis, Fault
+from opsmith.check.worker.subject import Subject
+
+_MAX_SAMPLES_VARIED = 8
+_COMPARE = """
+ours, theirs = copy.deepcopy((args, kwargs)), copy.deepcopy((args, kwargs))
+result = op(*ours[0], **ours[1])
+torch.testing.assert_close(result, reference(*theirs[0], *theirs[1].values()))
+tensors = lambda call: [a for a in (*call[0], *call[1].values()) if torch.is_tensor(a)]
+torch.testing.assert_close(tensors(ours), tensors(theirs))
+"""
+_ENTRY_FOR_WRONG_VALUES = {
+    Kind.STRIDES: "strides-ignored",
+    Kind.DTYPE: "dtype-unchecked",
+}
+_CPU_KEYS = (
+    "CPU",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+    "CompositeImplicitAutograd",
+)
+
+
+def check_values(subject: Subject) -> str:
+    samples = subject.samples
+    for sample in samples:
+        _require_valid(subject, sample)
+    mismatch = signatures.torch_mismatch(
+        subject.session.products.torch,
+        torch_internals.schema_of(subject.session.kernel_operator),
+    )
+    varied = [
+        call for sample in samples[:_MAX_SAMPLES_VARIED] for call in variations(sample)
+    ]
+    for call in (*samples, *varied):
+        try:
+            if _check_call(subject, call, mismatch):
+                subject.accepted.append(call)
+        except Fault as fault:
+            if mismatch and call.kind is Kind.SAMPLE:
+                fault.diagnosis = mismatch
+            raise
+    _call_through_autograd(subject, samples[0])
+    refused = len(samples) + len(varied) - len(subject.accepted)
+    return f"{len(subject.accepted)} calls right, {refused} refused cleanly"
+
+
+def _require_valid(subject: Subject, sample: Call) -> None:
+    reference = subject.reference
+    blame = Diagnosis(
+        "bad-sample", f"The reference fails on {sample.label}.", "reference"
+    )
+    subject.attempt(
+        "The reference on", sample, "reference(*args, *kwargs.values())", blame
+    )
+    with subject.session.blaming(blame):
+        subject.run(reference, sample)
+
+
+def _check_call(subject: Subject, call: Call, mismatch: Diagnosis | None) -> bool:
+    """Return whether the operator accepted the call, and raise if it got it wrong."""
+    entry = _ENTRY_FOR_WRONG_VALUES.get(call.kind)
+    if call.kind is Kind.MISMATCH:
+        entry = "shape-unchecked"
+    crash = mismatch if call.kind is Kind.SAMPLE else entry and Diagnosis(entry)
+    subject.attempt("Calling the operator on", call, _COMPARE, crash or None)
+    given = call.copied()
+    try:
+        # Before the reference, whose freed result an unwritten output could inherit.
+        with torch_internals.below_autograd():
+            result = subject.session.operator(*given.args, **given.kwargs)
+    except Exception as error:
+        if call.kind is not Kind.SAMPLE:
+            return False
+        if not torch_internals.has_kernel(subject.session.kernel_operator, *_CPU_KEYS):
+            name = subject.description.lowers_to
+            raise Fault(
+                "no-cpu-kernel", f"{name} has a schema and no CPU kernel."
+            ) from error
+        raise Fault("sample-refused", f"The operator refuses {call.label}.") from error
+
+    _require_declared_effects(subject, call, given, flattened(result))
+    actual, expected = outputs_of(given, result), subject.expected(call)
+    if expected is None:
+        if call.kind is Kind.MISMATCH:
+            raise Fault(
+                "shape-unchecked",
+                f"The operator accepts {call.label}, which the reference refuses. It "
+                "may be reading past the end of a tensor.",
+            )
+        return False
+    if fault := subject.differs(actual, expected):
+        hint = subject.swap_hint(call, actual) if call.kind is Kind.SAMPLE else ""
+        raise Fault(entry or "wrong-values", f"On {call.label}, {fault}.{hint}")
+    return True
+
+
+def _require_declared_effects(
+    subject: Subject, call: Call, given: Call, results: list[object]
+) -> None:
+    declares_alias = any(result.alias_info for result in subject.schema.returns)
+    for name, after in given.tensors.items():
+        if not call.is_mutated(name) and difference(
+            {name: after}, {name: call.tensors[name]}, 0
+        ):
+            raise Fault(
+                "undeclared-mutation",
+                f"The operator writes to {name}, and its schema does not say so. "
+                "Compiled code may drop or reorder the call.",
+            )
+        memory = after.untyped_storage().data_ptr()
+        for result in results:
+            is_view = (
+                isinstance(result, torch.Tensor)
+                and result.untyped_storage().data_ptr() == memory
+            )
+            if memory and is_view and not declares_alias:
+                raise Fault(
+                    "undeclared-mutation",
+                    f"On {call.label}, a result shares its memory with {name}, and the "
+                    "schema says that it is a new tensor.",
+                )
+
+
+def _call_through_autograd(subject: Subject, sample: Call) -> None:
+    """Every call so far skipped autograd, so a failure here is that kernel's."""
+    cause = "It works with autograd skipped, so its autograd kernel is calling itself."
+    subject.attempt(
+        "A plain call on",
+        sample,
+        "op(*args, **kwargs)",
+        Diagnosis("autograd-recursion", cause),
+    )
+    try:
+        actual = subject.run(subject.session.operator, sample)
+    except RecursionError as error:
+        raise Fault(
+            "autograd-recursion", f"A plain call never ends. {cause}"
+        ) from error
+    except Exception as error:
+        raise Fault(
+            "wrong-gradient", "The autograd kernel fails in the forward pass."
+        ) from error
+    if fault := subject.differs(actual, subject.run(subject.reference, sample)):
+        raise Fault("wrong-gradient", f"Through the autograd kernel, {fault}.")

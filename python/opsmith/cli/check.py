@@ -1,0 +1,122 @@
+"""opsmith check"""
+
+import json
+import textwrap
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opsmith.check import STAGES, Checker, Finding, Report, Stage, watching
+from opsmith.check.checker import DEFAULT_TIMEOUT
+from opsmith.check.report import FAILED, NOT_RUN, PASSED
+from opsmith.cli.status import FAULT, refusing_bad_input
+from opsmith.errors import OpsmithError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_STYLES = {PASSED: "green", FAILED: "bold red", NOT_RUN: "dim"}
+_LABEL_WIDTH = 11
+
+
+@click.command()
+@click.argument(
+    "project", metavar="[DIR]", default=".", type=click.Path(path_type=Path)
+)
+@click.option(
+    "--until",
+    type=click.Choice(STAGES),
+    default=STAGES[-1],
+    metavar="STAGE",
+    help=f"Stop after this stage: {', '.join(STAGES)}.",
+)
+@click.option("--watch", is_flag=True, help="Check again whenever a file changes.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="The limit for each stage. The build gets ten times as long.",
+)
+def check(
+    project: Path, until: str, watch: bool, as_json: bool, timeout: float
+) -> None:
+    """Take the operator in DIR through every stage, and say which one broke.
+
+    DIR holds an opsmith.toml, or is such a file.
+    """
+    from rich.console import Console
+
+    if watch and as_json:
+        raise click.UsageError(
+            "--json prints one document, so it cannot go with --watch."
+        )
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    options: dict[str, Any] = {"until": until, "timeout": timeout}
+    with refusing_bad_input(as_json), Checker() as checker:
+        if watch:
+            _watch(console, checker, project, options)
+        elif as_json:
+            report = checker.check(project, **options)
+            click.echo(json.dumps(report.to_json(), indent=2))
+        else:
+            report = _show(console, checker, project, options)
+    if not watch and not report.ok:
+        raise SystemExit(FAULT)
+
+
+def _watch(
+    console: "Console", checker: Checker, project: Path, options: dict[str, Any]
+) -> None:
+    folder = (project.parent if project.is_file() else project).resolve()
+    is_first = True
+    try:
+        while True:
+            before = watching.snapshot(folder, checker.sources)
+            try:
+                _show(console, checker, project, options)
+            except OpsmithError as error:
+                if is_first:
+                    raise
+                console.print(str(error), style="red")  # It may be only half edited.
+            is_first = False
+            console.print("Watching for changes. Press Ctrl-C to stop.\n", style="dim")
+            watching.wait_for_change(folder, checker.sources, before)
+    except KeyboardInterrupt:
+        return
+
+
+def _show(
+    console: "Console", checker: Checker, project: Path, options: dict[str, Any]
+) -> Report:
+    def show_stage(stage: Stage) -> None:
+        seconds = "" if stage.status == NOT_RUN else f"{stage.seconds:.1f} s"
+        console.print(f"{stage.status:8}", style=_STYLES[stage.status], end="")
+        console.print(f"{stage.name:12}{seconds:>7}  ", end="")
+        console.print(stage.note, style="dim")
+
+    started = time.monotonic()
+    report = checker.check(project, on_stage=show_stage, **options)
+    console.print()
+    if report.failure and report.failure.finding:
+        _show_finding(console, report.failure.finding)
+    else:
+        console.print(
+            f"All is well, in {time.monotonic() - started:.1f} s.", style="green"
+        )
+    return report
+
+
+def _show_finding(console: "Console", finding: Finding) -> None:
+    for label, text in finding.rows():
+        if label in ("Cause", "Fix"):  # Commands and compiler output must stay whole.
+            width = max(console.width - _LABEL_WIDTH, 40)
+            text = textwrap.fill(
+                text, width, break_long_words=False, break_on_hyphens=False
+            )
+        console.print(label.ljust(_LABEL_WIDTH), style="bold", end="")
+        console.print(text.replace("\n", "\n" + " " * _LABEL_WIDTH))

@@ -1,0 +1,62 @@
+"""Compare what a program needs with what this process has registered."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from opsmith import executorch_internals
+from opsmith.build import load_library
+from opsmith.pte.reading import Method, Source, describe
+from opsmith.upstream_log import captured_log
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A program's methods, and what is missing to run them."""
+
+    methods: dict[str, Method]
+    #: Operators with no kernel, or only kernels for other dtypes or dim orders.
+    missing_kernels: tuple[str, ...]
+    missing_backends: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is missing."""
+        return not self.missing_kernels and not self.missing_backends
+
+
+def inspect(
+    program: Source, libraries: Iterable[str | os.PathLike[str]] = ()
+) -> Inspection:
+    """Say what ExecuTorch's Python runtime lacks to run ``program``. Nothing is run.
+
+    :param libraries: Kernel or backend libraries, which are loaded into this process.
+    """
+    methods = describe(program)
+    _backends()  # The built-in kernels come first, so that a clash blames the library.
+    for library in libraries:
+        load_library(library)
+    return compare_with_runtime(methods)
+
+
+def compare_with_runtime(methods: dict[str, Method]) -> Inspection:
+    backends = _backends()
+    kernels = {
+        (kernel.name, kernel.key)
+        for kernel in executorch_internals.registered_kernels()
+    }
+    calls = {call for method in methods.values() for call in method.calls}
+    delegates = {name for method in methods.values() for name in method.delegates}
+    unserved = {
+        name for name, key in calls if not kernels & {(name, key), (name, None)}
+    }
+    return Inspection(
+        methods, tuple(sorted(unserved)), tuple(sorted(delegates - backends))
+    )
+
+
+def _backends() -> set[str]:
+    with captured_log():
+        from executorch.runtime import Runtime
+
+        return set(Runtime.get().backend_registry.registered_backend_names)

@@ -1,0 +1,63 @@
+"""Turn a schema's names into ones that are safe in C++, Python and CMake."""
+
+import keyword
+import re
+import sys
+from collections.abc import Collection
+
+_CPP_WORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t
+char16_t char32_t class co_await co_return co_yield compl concept const const_cast
+consteval constexpr constinit continue decltype default delete do double dynamic_cast
+else enum explicit export extern false float for friend goto if inline int long mutable
+namespace new noexcept not not_eq nullptr operator or or_eq private protected public
+register reinterpret_cast requires return short signed sizeof static static_assert
+static_cast struct switch template this thread_local throw true try typedef typeid
+typename union unsigned using virtual void volatile wchar_t while xor xor_eq
+errno stdin stdout stderr size_t int64_t
+"""
+# What the generated code itself says, and an argument therefore must not hide.
+_CPP_IN_USE = """
+ArrayRef Input KernelRuntimeContext List Output Shape Status Tensor context core count
+failed i item out_shape status std support value
+"""
+_CPP_RESERVED = frozenset((_CPP_WORDS + _CPP_IN_USE).split())
+_PYTHON_IN_USE = {"all", "item", "self", "sum", "torch", "value"}
+_PACKAGES_IN_USE = {
+    *("bindings", "build", "cmake", "core", "runner", "support", "tests"),
+    *("executorch", "numpy", "opsmith", "pytest", "torch", "torchao", "torchgen"),
+}
+_PACKAGE_ATTRIBUTES = {
+    *("export", "fake", "gradient", "importlib", "library_path", "model", "module"),
+    *("load_executorch_kernels", "reference", "samples", "sys", "torch", "wrapper"),
+}
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def cpp_variable(name: str, taken: Collection[str]) -> str:
+    if re.fullmatch(r"[A-Z][A-Z0-9_]+", name):
+        name = name.lower()  # It could be a macro, such as EOF or NAN.
+    return unused(name, {*_CPP_RESERVED, *taken})
+
+
+def python_variable(name: str, taken: Collection[str]) -> str:
+    return unused(name, {*keyword.kwlist, *_PYTHON_IN_USE, *taken})
+
+
+def package_name(namespace: str) -> str:
+    taken = {*sys.stdlib_module_names, *_PACKAGES_IN_USE}
+    return f"{namespace}_ops" if namespace in taken else namespace
+
+
+def cpp_namespace(namespace: str) -> str:
+    # A short name could be one of the C library's many functions, such as `select`.
+    return namespace if namespace.endswith("_ops") else f"{namespace}_ops"
+
+
+def package_attribute(name: str) -> str:
+    return f"{name}_op" if name in _PACKAGE_ATTRIBUTES else name

@@ -1,0 +1,114 @@
+"""The private PyTorch calls that project generation and checking rely on."""
+
+import contextlib
+import re
+from typing import Any
+
+import torch
+
+Operator = torch._ops.OpOverload[..., Any]
+
+# One argument of a printed schema: up to a comma outside strings and brackets.
+_DECLARATION = re.compile(r'(?:"(?:\\.|[^"\\])*"|\[[^]]*\]|\([^)]*\)|[^,()])+')
+
+
+def parse_schema(text: str) -> Any:
+    return torch._C.parse_schema(text)
+
+
+def is_argument_name(word: str) -> bool:
+    """Tell whether the parser takes ``word`` for a name, and not one of its own."""
+    try:
+        parse_schema(f"a::b(int {word}) -> ()")
+    except RuntimeError:
+        return False
+    return True
+
+
+def declarations(schema: Any) -> list[tuple[str, str | None]]:
+    """Return each argument's type and default as text.
+
+    The parsed types do not tell SymInt from int, but the printed schema does.
+    """
+    inside = str(schema).partition("(")[2].rpartition(") -> ")[0]
+    found = []
+    for declaration in _DECLARATION.findall(inside):
+        left, equals, default = declaration.strip().partition("=")
+        if left != "*":
+            type = re.sub(r"\(.*\)", "", left).partition(" ")[0]
+            found.append((type, default if equals else None))
+    return found
+
+
+def executorch_can_parse(schema: str) -> bool:
+    """ExecuTorch reads a schema's printed form with torchgen, which is stricter."""
+    from torchgen.model import FunctionSchema, SchemaKind
+
+    try:
+        return bool(
+            FunctionSchema.parse(str(parse_schema(schema))).kind() != SchemaKind.inplace
+        )
+    except (AssertionError, RuntimeError, ValueError):
+        return False
+
+
+def schema_of(operator: Operator) -> Any:
+    return operator._schema
+
+
+def schemas_in(namespace: str) -> dict[str, Any]:
+    """Return every schema of a namespace, by its name with the overload."""
+    return {
+        f"{schema.name}.{schema.overload_name}".rstrip("."): schema
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith(f"{namespace}::")
+    }
+
+
+def has_kernel(operator: Operator, *keys: str) -> bool:
+    """Tell whether a kernel was registered under one of these very keys."""
+    name = operator.name()
+    return any(
+        torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys
+    )
+
+
+def has_fake_kernel(operator: Operator) -> bool:
+    from torch._library.simple_registry import singleton
+
+    return singleton.find(operator.name()).fake_impl.kernel is not None or has_kernel(
+        operator, "Meta", "CompositeImplicitAutograd"
+    )
+
+
+def below_autograd() -> contextlib.AbstractContextManager[Any]:
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def fake_mode() -> Any:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    # With fallback kernels, a missing fake kernel would be papered over.
+    return FakeTensorMode(
+        shape_env=ShapeEnv(), allow_fallback_kernels=False, static_shapes=True
+    )
+
+
+def size_range(size: int | torch.SymInt) -> tuple[int, float]:
+    """Return the least and the greatest value that export allows a size."""
+    if isinstance(size, int):
+        return size, size
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return int(bounds.lower), float(bounds.upper)
+
+
+def lighten_inductor() -> None:
+    """Skip the start-up work that a graph of one custom operator does not need."""
+    from torch._inductor import config
+
+    config.compile_threads = 1
+    config.cpp.vec_isa_ok = True  # Otherwise it compiles test programs for ten seconds.
+    # Its cache does not know that a fake kernel was edited.
+    config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False

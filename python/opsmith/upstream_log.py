@@ -1,0 +1,60 @@
+"""What PyTorch and ExecuTorch write to standard error, and which of it matters."""
+
+import contextlib
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+_NOISE = re.compile(
+    r"^(?:"
+    r"Failed to load \S.*torchao.*"
+    r"|.*cpuinfo_utils\.cpp:\d+\].*"
+    r"|W\d{4} .*Calling register_constant\(\) on Enum subclasses.*"
+    r"|.*FutureWarning: `isinstance\(treespec, LeafSpec\)`.*\n.*"
+    r")(?:\n|\Z)",
+    re.MULTILINE,
+)
+# After an error ExecuTorch lists every argument, a few characters to a line.
+_DETAIL = re.compile(
+    r"^.*(?:operator_registry\.cpp:\d+\] (?:dtype: .*|\d+,|\])|arg \d+ with type id \d+)\n",
+    re.MULTILINE,
+)
+
+
+def without_noise(text: str) -> str:
+    """Remove the lines that say nothing about what went wrong."""
+    return _DETAIL.sub("", _NOISE.sub("", text))
+
+
+def silence_upstream() -> None:
+    """Stop the harmless warnings that importing and using ExecuTorch sets off."""
+    for name in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(name).addFilter(
+            lambda record: (
+                not re.search(r"^Failed to load|register_constant", record.getMessage())
+            )
+        )
+    warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)`")
+
+
+@contextlib.contextmanager
+def captured_log() -> Iterator[io.StringIO]:
+    """Collect standard error, native code's too. Read the result after the block."""
+    log = io.StringIO()
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield log
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            file.seek(0)
+            log.write(without_noise(file.read().decode(errors="replace")))

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from opsmith.check import Checker
 from opsmith_site.requirements import requirement
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -37,3 +38,10 @@ def private_cache(tmp_path, monkeypatch):
     cache = tmp_path / "caché of builds"
     monkeypatch.setenv("OPSMITH_CACHE", str(cache))
     return cache
+
+
+@pytest.fixture(scope="session")
+def checker():
+    """One pair of workers for all tests, as each takes seconds to import its framework."""
+    with Checker() as checker:
+        yield checker

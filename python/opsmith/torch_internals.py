@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -83,6 +84,17 @@ def has_fake_kernel(operator: Operator) -> bool:
 
 def below_autograd() -> contextlib.AbstractContextManager[Any]:
     return torch._C._AutoDispatchBelowAutograd()
+
+
+@contextlib.contextmanager
+def poisoned_allocations() -> Iterator[None]:
+    """Fill new tensors with NaN, so that an unwritten element cannot be right by luck."""
+    # The public switch would import Inductor.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False)
 
 
 def fake_mode() -> Any:

@@ -142,7 +142,8 @@ mistake(
 )
 
 # %%
-# PyTorch aborts or, through the stable ABI, may die without a word.
+# So does PyTorch. Through the stable ABI it does not even name the operator, and where
+# both copies use ``STABLE_TORCH_LIBRARY``, it may die without a word.
 
 mistake(
     "load",

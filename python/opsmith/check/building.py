@@ -119,6 +119,7 @@ def _diagnose(description: Description, targets: list[str], message: str) -> Fin
     elif place := _CMAKE_ERROR.search(output):
         entry, cause = "cmake-error", "CMake cannot configure the project."
         file = os.path.normpath(Path(description.source) / place[1])
+        lines = [line for line in output[place.start() :].splitlines() if line]
     else:
         entry, cause = "cmake-error", headline
 

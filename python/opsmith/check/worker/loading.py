@@ -31,7 +31,15 @@ def check_load(subject: Subject) -> str:
     for library in libraries:
         _try_alone(session, library)
     for position, library in enumerate(libraries):
-        earlier = " or ".join(other.name for other in libraries[:position])
+        earlier = (
+            " or ".join(
+                other.name
+                for other in libraries[:position]
+                if (str(other) in session.products.torch)
+                == (str(library) in session.products.torch)
+            )
+            or "an earlier library"
+        )
         clash = (
             f"{library.name} loads alone, so it repeats a registration of {earlier}."
         )

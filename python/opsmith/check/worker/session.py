@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import pkgutil
+import re
 import sys
+import textwrap
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -21,7 +23,8 @@ from opsmith.check.workers import EVENTS_FILE, LOG_FILE, log_since
 from opsmith.torch_internals import Operator
 
 _MESSAGE_LINES = 4
-_MESSAGE_WIDTH = 400
+_MESSAGE_WIDTH = 300
+_NATIVE_LOG = re.compile(r"\.(cpp|cc|h):\d+\]")
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,10 @@ class Session:
     def finding(self, fault: Fault) -> dict[str, Any]:
         sys.stderr.flush()
         record = self._record(fault.diagnosis)
-        symptom = [log_since(self.folder, self._attempt["log_offset"])]
+        symptom = log_since(self.folder, self._attempt["log_offset"]).splitlines()
         if error := fault.__cause__:
+            # Python's log repeats the exception; ExecuTorch's is all that explains it.
+            symptom = [line for line in symptom if _NATIVE_LOG.search(line)]
             symptom.append(summary(error))
             record["file"] = self._own_line(error, fault.diagnosis) or record["file"]
         own_folder = f"{self.description.folder}/"
@@ -180,4 +185,4 @@ def find_operator(name: str) -> Operator:
 def summary(error: BaseException) -> str:
     paragraph = str(error).strip().partition("\n\n")[0]
     lines = f"{type(error).__name__}: {paragraph}".splitlines()[:_MESSAGE_LINES]
-    return "\n".join(line[:_MESSAGE_WIDTH] for line in lines)
+    return "\n".join(textwrap.shorten(line, _MESSAGE_WIDTH) for line in lines)

@@ -143,7 +143,7 @@ class Subject:
             )
         defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
         for problem, culprits in (
-            ("has", _without(sample, names)),
+            ("has the unknown argument", _without(sample, names)),
             ("lacks", _without(names, [*sample, *defaults])),
         ):
             if culprits:

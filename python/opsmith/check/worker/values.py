@@ -74,8 +74,7 @@ def _check_call(subject: Subject, call: Call, mismatch: Diagnosis | None) -> boo
     subject.attempt("Calling the operator on", call, _COMPARE, crash or None)
     given = call.copied()
     try:
-        # Before the reference, whose freed result an unwritten output could inherit.
-        with torch_internals.below_autograd():
+        with torch_internals.below_autograd(), torch_internals.poisoned_allocations():
             result = subject.session.operator(*given.args, **given.kwargs)
     except Exception as error:
         if call.kind is not Kind.SAMPLE:

@@ -1,0 +1,29 @@
+// A core/kernel.cpp for the template that leaves the arithmetic to OpenBLAS.
+// begin: kernel
+#include <cblas.h>
+
+#include <limits>
+
+#include "core/kernel.h"
+
+namespace my_ops::core {
+
+Status plan(Input x, Input y, double /*alpha*/, Shape& out) {
+  if (x.numel() > std::numeric_limits<blasint>::max()) {
+    return Status::invalid("x is too large for BLAS: %s", x.shape.text().c_str());
+  }
+  out = x.shape;
+  return y.shape == x.shape ? Status::success()
+                            : Status::invalid("y must have the shape of x, %s",
+                                              x.shape.text().c_str());
+}
+
+void compute(Input x, Input y, double alpha, Output out) {
+  const auto count = static_cast<blasint>(out.numel());
+  // saxpy adds in place, and x is not ours to write to.
+  scipy_cblas_scopy(count, x.data, 1, out.data, 1);
+  scipy_cblas_saxpy(count, static_cast<float>(alpha), y.data, 1, out.data, 1);
+}
+
+}  // namespace my_ops::core
+// end: kernel

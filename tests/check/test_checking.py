@@ -1,0 +1,185 @@
+"""The diagnoses themselves are tested by the troubleshooting page, which provokes each."""
+
+import re
+
+import pytest
+from helpers import ROOT, replace, run
+
+from opsmith.check import STAGES, assert_passes
+from opsmith.check.entries import ENTRIES
+from opsmith.scaffold import new_project
+
+BODY = "return (x + by).contiguous()"
+
+
+def test_every_diagnosis_is_provoked_and_explained_on_the_troubleshooting_page():
+    page = (ROOT / "tutorials/troubleshooting/errors.py").read_text()
+    assert set(re.findall(r'mistake\(\s*"[\w-]+",\s*"([\w-]+)"', page)) == set(ENTRIES)
+    assert set(re.findall(r"^# ([a-z-]+)\n# ~", page, re.MULTILINE)) == set(ENTRIES)
+    source = "".join(
+        path.read_text() for path in ROOT.glob("python/opsmith/check/**/*.py")
+    )
+    raised = re.findall(r'(?:Fault|Diagnosis)\(\s*"([\w-]+)"', source)
+    assert set(raised) <= set(ENTRIES)
+
+
+def test_a_python_operator_passes_the_stages_that_apply(checker, project):
+    report = checker.check(project)
+    assert report.ok, str(report)
+    not_run = [stage.name for stage in report.stages if stage.status == "not run"]
+    assert not_run == ["build", "out-variant", "executorch", "runner"]
+    assert sorted(path.name for path in project.iterdir()) == [
+        "opsmith.toml",
+        "shift.py",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stage", "entry", "cause"),
+    [
+        (BODY, "import os; os._exit(0)", "values", "crash", "exited with status 0"),
+        (BODY, "raise SystemExit", "values", "crash", "exited with status 1"),
+        (
+            BODY,
+            "while True: print('x' * 99999)",
+            "values",
+            "hang",
+            "printed without end",
+        ),
+        (
+            BODY,
+            "return (x + by).double()",
+            "values",
+            "wrong-values",
+            "has dtype float64",
+        ),
+        (
+            BODY,
+            "return x + by * (len(x) < 999)",
+            "values",
+            "wrong-values",
+            "changed to 1021",
+        ),
+        (BODY, "return torch.empty_like(x)", "values", "wrong-values", "it is nan"),
+        (
+            BODY,
+            "return x.add_(by).clone()",
+            "values",
+            "undeclared-mutation",
+            "writes to x",
+        ),
+        ("result_type(x, by)", "float32", "fake", "fake-shape", "dtype float32"),
+        (
+            "gradient: gradient",
+            "gradient: 1 / 0",
+            "gradients",
+            "wrong-gradient",
+            "fails",
+        ),
+        (
+            "import torch\n",
+            "import torch, os\nos.abort()\n",
+            "load",
+            "crash-on-load",
+            "SIGABRT",
+        ),
+        (
+            "def samples():",
+            "def samples(:",
+            "load",
+            "python-error",
+            "cannot be imported",
+        ),
+        (
+            "(torch.randn(3, 4),)",
+            "torch.randn(3, 4)",
+            "values",
+            "bad-sample",
+            "not a dict",
+        ),
+        ("    yield (", "    while True: yield (", "values", "bad-sample", "1 to 100"),
+    ],
+)
+def test_a_fault_is_a_finding(checker, project, old, new, stage, entry, cause):
+    replace(project / "shift.py", old, new)
+    report = checker.check(project)
+    assert (report.failure.name, report.failure.finding.entry) == (stage, entry), str(
+        report
+    )
+    assert cause in report.failure.finding.cause
+    assert report.failure.finding.file.startswith("shift.py")
+    later = report.stages[STAGES.index(stage) + 1 :]
+    assert {stage.status for stage in later} == {"not run"}
+
+
+def test_a_hang_is_a_finding_and_the_checker_goes_on(checker, project):
+    replace(project / "shift.py", BODY, "while True: pass")
+    assert checker.check(project, timeout=5).failure.finding.entry == "hang"
+    replace(project / "shift.py", "while True: pass", BODY)
+    assert checker.check(project).ok
+
+
+def test_an_operator_that_refuses_backward_is_not_at_fault(checker, project):
+    replace(project / "shift.py", "shift.register_autograd(", "(")
+    report = checker.check(project)
+    assert report.ok
+    assert "refuses backward" in report.stages[STAGES.index("gradients")].note
+
+
+def test_assert_passes_raises_with_the_diagnosis(project):
+    assert_passes(project, until="values")
+    replace(project / "shift.py", BODY, "return x - by")
+    with pytest.raises(AssertionError, match=r"values stage\.\nCause +On sample 1"):
+        assert_passes(project, until="values")
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    return new_project(tmp_path_factory.mktemp("check") / "it's minë").folder
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "output"),
+    [
+        ("core/kernel.cpp", "out.numel()", "out.size()", "no member named"),
+        ("core/kernel.cpp", "x.data[i] +", "x.data[i] -", "not close"),
+        (
+            "my_ops/fake.py",
+            "x.new_empty(x.shape)",
+            "torch.empty_like(x)",
+            "Stride mismatch",
+        ),
+        (
+            "my_ops/gradient.py",
+            "reference(*values)",
+            "-reference(*values)",
+            "not close",
+        ),
+        (
+            "bindings/torch.cpp",
+            "float alpha, *",
+            "float scale, *",
+            "Missing out variants",
+        ),
+        (
+            "bindings/executorch.cpp",
+            "double alpha",
+            "int64_t alpha",
+            "EValue is not an int",
+        ),
+        ("CMakeLists.txt", "my_ops::kernels executorch::", "executorch::", "not found"),
+    ],
+)
+def test_the_plain_command_reproduces_the_failure(
+    checker, template, file, old, new, output
+):
+    original = (template / file).read_text()
+    replace(template / file, old, new)
+    try:
+        finding = checker.check(template).failure.finding
+        result = run("sh", "-c", finding.reproduce)
+    finally:
+        (template / file).write_text(original)
+    assert finding.file.partition(":")[0] == file
+    assert result.returncode != 0
+    assert output in result.stdout + result.stderr

@@ -1,0 +1,141 @@
+"""
+Several outputs, and state between calls
+========================================
+
+Some operators return more than one tensor. Others remember something from call to call,
+as a language model's cache does. ExecuTorch supports both, each with a catch.
+
+Here you will register a kernel without ``EXECUTORCH_LIBRARY``, and smooth a signal that
+arrives in pieces.
+"""
+
+# sphinx_gallery_order = 3
+
+# %%
+# Several outputs
+# ---------------
+# ``EXECUTORCH_LIBRARY`` refuses to compile a kernel with two ``out`` arguments. All that it
+# does, though, is write a *boxed* kernel for you: a function that takes its arguments as
+# a list of ``EValue``, the runtime's any-type. You can write that yourself.
+#
+# .. literalinclude:: /../cpp/executorch/streaming.cpp
+#    :region: outputs
+#
+# Both results have no dimensions, so there is nothing to resize. The out variant has one
+# argument for each, with a letter of its own.
+
+import torch
+from executorch.exir import to_edge
+
+import opsmith
+from opsmith import pte
+from opsmith.build import build_project
+
+build_project(opsmith.cpp_dir("executorch"), targets=["streaming"]).load("streaming")
+
+library = torch.library.Library("lessons", "FRAGMENT")
+library.define("extremes(Tensor x) -> (Tensor, Tensor)")
+library.define(
+    "extremes.out(Tensor x, *, Tensor(a!) low, Tensor(b!) high) -> (Tensor(a!), Tensor(b!))"
+)
+library.impl("extremes", lambda x: (x.new_empty(()), x.new_empty(())), "Meta")
+
+
+class Extremes(torch.nn.Module):
+    def forward(self, x):
+        return torch.ops.lessons.extremes(x)
+
+
+torch.manual_seed(0)
+x = torch.randn(5, 7)
+program = to_edge(torch.export.export(Extremes(), (x,))).to_executorch()
+low, high = pte.load(program.buffer)(x)
+assert (low, high) == tuple(torch.aminmax(x))
+low, high
+
+# %%
+# State
+# -----
+# Do not keep state in a C++ ``static``: two models in one process would share it. Keep it
+# in a buffer of the model, and declare in the schema that the operator writes to it.
+#
+# .. literalinclude:: /../cpp/executorch/streaming.cpp
+#    :region: state
+#
+# ``EXECUTORCH_LIBRARY`` takes every ``Tensor&`` at the end of the list for an output. It
+# works here only because ``rate`` stands between ``level`` and ``out``. Otherwise, box it.
+
+library.define("smooth(Tensor x, Tensor(a!) level, float rate) -> Tensor")
+library.define(
+    "smooth.out(Tensor x, Tensor(a!) level, float rate, *, Tensor(b!) out) -> Tensor(b!)"
+)
+library.impl("smooth", lambda x, level, rate: x.new_empty(x.shape), "Meta")
+
+
+class Smoother(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.tensor([20.0]))
+
+    def forward(self, x):
+        return torch.ops.lessons.smooth(x, self.level, 0.05)
+
+
+# %%
+# We feed it a thermometer's readings, twenty at a time. The reference is a plain loop over
+# all of them.
+
+readings = 20 + torch.linspace(0, 6, 120).sin() + 0.5 * torch.randn(120)
+
+level, expected = 20.0, []
+for reading in readings.tolist():
+    level += 0.05 * (reading - level)
+    expected.append(level)
+
+
+def stream(config=None):
+    exported = torch.export.export(Smoother(), (readings[:20],))
+    forward = pte.load(to_edge(exported).to_executorch(config).buffer)
+    return torch.cat([forward(piece)[0] for piece in readings.split(20)])
+
+
+by_default = stream()
+print(f"first output {by_default[0]:.2f}, expected {expected[0]:.2f}")
+assert not torch.allclose(by_default, torch.tensor(expected))
+
+# %%
+# The mistake: the initial value is lost
+# --------------------------------------
+# The state does carry over from call to call, but it did not start at 20. A buffer that is
+# written to lives in planned memory, and by default the file stores no value for it. That
+# keeps a large, empty cache out of the file. For a buffer whose first value matters, you
+# have to ask.
+
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+
+initialized = stream(
+    ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["level"])])
+)
+torch.testing.assert_close(initialized, torch.tensor(expected))
+
+import matplotlib.pyplot as plt
+
+figure, axes = plt.subplots(figsize=(6.4, 3), layout="constrained")
+axes.plot(readings, ".", color="#afb8c1", label="readings")
+axes.plot(by_default, color="#cf222e", label="by default")
+axes.plot(initialized, color="#1a7f37", label="with the initial value")
+axes.set(title="Six calls, one state", xticks=range(0, 121, 20), ylim=(0, 24))
+axes.legend(loc="lower right")
+plt.show()
+
+# %%
+# For your own operator
+# ---------------------
+# - Return at least one new tensor, even an empty one. ExecuTorch cannot lower an operator
+#   that only mutates.
+# - To reset the state, load the method again.
+# - ``opsmith new --schema`` writes the boxed registration where one is needed, and its
+#   ``export.py`` keeps every buffer's initial value.
+#
+# Next: :doc:`core_operators`.

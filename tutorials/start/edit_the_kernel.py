@@ -1,0 +1,104 @@
+"""
+Edit the kernel, and check after each step
+==========================================
+
+Written from nothing, an operator takes six steps before anything tells you whether the
+first was right. It is far easier to start from one that works, and keep it working.
+
+Here you will make a project of your own, turn its placeholder into SwiGLU, the gate in a
+Llama's feed-forward block, and let ``opsmith check`` say what is left to do.
+"""
+
+# sphinx_gallery_order = 2
+
+# %%
+# Make a project
+# --------------
+# :func:`~opsmith.tutorial.run` runs a command as you would in a shell. We work in a new
+# folder, so that you can run this page again.
+
+import os
+import tempfile
+
+from opsmith.tutorial import edit, run
+
+os.chdir(tempfile.mkdtemp(dir="."))
+run("opsmith", "new", "gate")
+
+# %%
+# That is the project from :doc:`first_operator`, and it is yours: plain CMake and Python,
+# with no dependency on Opsmith. Check it before you change anything.
+#
+# .. image:: /_static/stages.svg
+#    :alt: The stages in order: toolchain, build, load, values, fake, gradients, compile,
+#          export, out-variant, executorch, runner.
+
+run("opsmith", "check", "gate")
+
+# %%
+# The project has two sample calls, yet the ``values`` stage made dozens. It varies each
+# sample's strides, sizes and dtypes. The kernel may refuse a variation with an error, as
+# this one does for float64, but it may not crash or return wrong numbers.
+#
+# Change the arithmetic
+# ---------------------
+# SwiGLU multiplies one input by a smooth gate of the other. It has the placeholder's
+# arguments and shapes, so only ``compute`` changes.
+#
+# .. literalinclude:: /../cpp/start/swiglu.cpp
+#    :region: compute
+
+import shutil
+
+import opsmith
+
+shutil.copy(opsmith.cpp_dir("start") / "swiglu.cpp", "gate/core/kernel.cpp")
+run("opsmith", "check", "gate", status=1, containing="wrong-values")
+
+# %%
+# The check stops at the first stage that fails, and says what to edit. Its **Reproduce**
+# line is a script of plain PyTorch, for running under a debugger.
+#
+# This time the kernel is right and the *reference* is out of date. The reference is the
+# operator in plain PyTorch, against which every runtime is compared. Write it in the most
+# obvious way that you can, so that it does not share the kernel's mistakes.
+
+edit("gate/my_ops/reference.py", "x + alpha * y", "x * torch.sigmoid(alpha * x) * y")
+run("opsmith", "check", "gate")
+
+# %%
+# Two edits, and the new operator runs everywhere that the old one did. Even its gradient
+# is right, because the project differentiates the reference.
+#
+# Call it
+# -------
+# With ``alpha`` at 1, the gate is PyTorch's own ``silu``, which makes a second opinion.
+
+import matplotlib.pyplot as plt
+import torch
+
+from opsmith.build import build_project
+
+build_project("gate", targets=["my_ops_torch"]).load("my_ops_torch")
+x, ones = torch.linspace(-5, 3, 200), torch.ones(200)
+torch.testing.assert_close(
+    torch.ops.my_ops.scaled_add(x, ones, 1.0), torch.nn.functional.silu(x)
+)
+
+figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
+for alpha in (0.5, 1.0, 4.0):
+    axes.plot(x, torch.ops.my_ops.scaled_add(x, ones, alpha), label=f"alpha = {alpha}")
+axes.set(title="The new kernel, with y = 1", xlabel="x")
+axes.legend()
+plt.show()
+
+# %%
+# For your own operator
+# ---------------------
+# - Keep ``opsmith check --watch`` running in a second terminal. It checks whenever you
+#   save, and is quicker because it imports PyTorch only once.
+# - While you work on the arithmetic, ``--until values`` leaves out the later stages.
+# - Put the shapes that matter to you into ``my_ops/samples.py``.
+#
+# The operator is still called ``scaled_add``. :doc:`change_the_signature` gives one a name
+# and arguments of its own, after :doc:`link_a_library`.

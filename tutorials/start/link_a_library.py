@@ -1,0 +1,109 @@
+"""
+Link a third-party library
+==========================
+
+Often the kernel exists already, in someone else's library, and your operator only has to
+call it. The library must then reach three binaries: the PyTorch library, the ExecuTorch
+library and the runner.
+
+Here you will hand the placeholder's arithmetic to OpenBLAS, meet the error that everyone
+meets, and link all three with one line.
+"""
+
+# sphinx_gallery_order = 3
+# sphinx_gallery_requires = ["package:scipy-openblas32"]
+# sphinx_gallery_thumbnail_path = "_static/linking.svg"
+
+# %%
+# Call the library from the core
+# ------------------------------
+# BLAS knows ``x + alpha * y`` as ``saxpy``. We use the OpenBLAS in the ``scipy-openblas32``
+# wheel, whose functions all start with ``scipy_``.
+#
+# .. literalinclude:: /../cpp/start/blas.cpp
+#    :region: kernel
+#
+# A library's limits become your operator's. This one counts in 32 bits, so ``plan``
+# refuses a tensor that is too large, where a cast would have wrapped around.
+
+import os
+import shutil
+import tempfile
+
+import scipy_openblas32
+
+import opsmith
+from opsmith.scaffold import new_project
+from opsmith.tutorial import edit, run
+
+os.chdir(tempfile.mkdtemp(dir="."))
+new_project("blas")  # What `opsmith new blas` does.
+kernel = shutil.copy(opsmith.cpp_dir("start") / "blas.cpp", "blas/core/kernel.cpp")
+
+# %%
+# Tell CMake where it is
+# ----------------------
+# The compiler needs the library's header. ``find_package`` locates it, from a variable
+# that ``opsmith.toml`` passes on just as ``cmake -D`` would.
+
+edit(
+    "blas/CMakeLists.txt",
+    "if(MY_OPS_TORCH)",
+    """find_package(OpenBLAS CONFIG REQUIRED)
+target_include_directories(my_ops_core PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+
+if(MY_OPS_TORCH)""",
+)
+config = f"{scipy_openblas32.get_lib_dir()}/cmake/openblas"
+edit(
+    "blas/opsmith.toml",
+    "[build]",
+    f"[build]\noptions = {{ OpenBLAS_DIR = '{config}' }}",
+)
+
+run(
+    "opsmith",
+    "check",
+    "blas",
+    "--until",
+    "load",
+    status=1,
+    containing="undefined-symbol",
+)
+
+# %%
+# Note which stage failed. It compiled, and it even linked: a shared library may refer to
+# functions that it does not have, in the hope that the process will. So a missing library
+# shows only when you load yours.
+#
+# Link it to the core
+# -------------------
+# Link the package's target, which brings its headers along. Link it to the *core*, and not
+# to a binding, and CMake passes it on to everything that uses the core.
+#
+# .. image:: /_static/linking.svg
+#    :alt: OpenBLAS is linked to the core, and through it to the PyTorch library, the
+#          ExecuTorch library and the runner.
+
+edit(
+    "blas/CMakeLists.txt",
+    "target_include_directories(my_ops_core PRIVATE ${OpenBLAS_INCLUDE_DIRS})",
+    "target_link_libraries(my_ops_core PRIVATE OpenBLAS::OpenBLAS)",
+)
+run("opsmith", "check", "blas")
+
+# %%
+# We never touched the reference, so that compared OpenBLAS with plain PyTorch, in both
+# frameworks and in the C++ runner.
+#
+# For your own library
+# --------------------
+# - For a library that comes as source, use ``add_subdirectory`` or ``FetchContent`` in
+#   place of ``find_package``. That is also the easy way to build it for a phone.
+# - A static library has to be compiled with ``-fPIC``, as it ends up inside shared ones.
+# - A shared library has to be shipped with yours, and found at run time.
+# - A library with threads of its own competes with the framework's. Prefer its
+#   single-threaded build, and divide the work in the binding, as
+#   :doc:`../executorch/writing_kernels` does.
+#
+# Next: :doc:`change_the_signature`.

@@ -1,0 +1,146 @@
+"""
+Use it in your model, and ship it
+=================================
+
+An operator is only useful inside a model, where it has to live beside built-in kernels
+and a hardware backend. A device then needs the right ``.pte`` file and the right
+libraries, and tells you little if one is missing.
+
+Here you will put your operator in a feed-forward block, ask the exported file what it
+needs, and run it from the C++ program.
+"""
+
+# sphinx_gallery_order = 5
+# sphinx_gallery_thumbnail_path = "_static/pipeline.svg"
+
+# %%
+# Put it in a model
+# -----------------
+# We start from the SwiGLU operator of :doc:`edit_the_kernel`.
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import opsmith
+from opsmith.scaffold import new_project
+from opsmith.tutorial import edit, run
+
+os.chdir(tempfile.mkdtemp(dir="."))
+new_project("block")  # What `opsmith new block` does.
+shutil.copy(opsmith.cpp_dir("start") / "swiglu.cpp", "block/core/kernel.cpp")
+edit("block/my_ops/reference.py", "x + alpha * y", "x * torch.sigmoid(alpha * x) * y")
+
+# %%
+# The project's ``model.py`` has one duty: a function that returns the model, example
+# inputs, and which of their sizes may vary.
+#
+# The linear layers should go to XNNPACK, ExecuTorch's fast CPU backend. A *partitioner*
+# hands a backend the parts of a graph that it can run, and leaves the rest, such as our
+# operator, to kernels.
+
+Path("block/my_ops/model.py").write_text("""
+import torch
+import my_ops
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate = torch.nn.Linear(16, 64)
+        self.up = torch.nn.Linear(16, 64)
+        self.down = torch.nn.Linear(64, 16)
+
+    def forward(self, x):
+        return self.down(my_ops.scaled_add(self.gate(x), self.up(x), 1.0))
+
+def example():
+    tokens = torch.export.Dim("tokens", max=32)
+    return Block().eval(), (torch.randn(4, 16),), ({0: tokens},)
+""")
+edit("block/my_ops/export.py", "partitioner=[]", "partitioner=[XnnpackPartitioner()]")
+edit(
+    "block/my_ops/export.py",
+    "import torch\n",
+    "import torch\n"
+    "from executorch.backends.xnnpack.partition.xnnpack_partitioner import "
+    "XnnpackPartitioner\n",
+)
+run("opsmith", "check", "block")
+
+# %%
+# The last four stages took the model along too, lowered as ``export.py`` says.
+#
+# Export it
+# ---------
+# In a shell, this step is ``python -m my_ops.export block.pte``, after
+# ``cmake -B build && cmake --build build``. Here we do the same from Python, so as to keep
+# the model for comparison.
+
+import sys
+
+import torch
+
+from opsmith.build import build_project
+
+build = build_project("block")
+build.load("my_ops_torch")
+sys.path.insert(0, str(Path("block").resolve()))
+
+from my_ops.export import lower
+from my_ops.model import example
+
+model, inputs, dynamic_shapes = example()
+exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+print(Path("block.pte").write_bytes(lower(exported).buffer), "bytes")
+
+# %%
+# Ask the file what it needs
+# --------------------------
+# Do this before you send a program to anyone. ``opsmith inspect`` runs nothing; it compares
+# the file with the stock runtime.
+
+run("opsmith", "inspect", "block.pte", status=1, containing="scaled_add.out  MISSING")
+
+# %%
+# As it should, it finds our kernel missing: whoever runs this file needs our library.
+# Naming that with ``--library`` would leave nothing missing, and the Python form agrees:
+
+from opsmith import pte
+
+pte.inspect("block.pte", [build.path("my_ops_executorch")]).ok
+
+# %%
+# Run it
+# ------
+# The runner has our kernel and XNNPACK linked in. We compare it with the block written in
+# plain PyTorch, on a number of tokens that export never saw.
+
+import numpy as np
+
+x = torch.randn(9, 16)
+np.save("x.npy", x.numpy())
+runner = build.path("my_ops_runner")
+run(runner, "block.pte", "--input", "x.npy", "--output", "out.npy")
+
+expected = model.down(torch.nn.functional.silu(model.gate(x)) * model.up(x))
+torch.testing.assert_close(torch.from_numpy(np.load("out.npy")), expected)
+
+# %%
+# Finally, the mistake: an input the wrong way round. It has as many elements as a right
+# one, which is all that ExecuTorch itself checks. The runner checks more, and so does
+# :func:`opsmith.pte.load` in Python.
+
+np.save("x.npy", x.T.numpy())
+run(runner, "block.pte", "--input", "x.npy", status=1, containing="has shape [16, 9]")
+
+# %%
+# For your own application
+# ------------------------
+# - Add the project with ``add_subdirectory`` and link ``my_ops::kernels``. The runner's
+#   ``inputs.cpp`` is worth taking along.
+# - For Python users, ``pip install .`` in the project makes ``import my_ops`` work.
+# - In your own tests, call :func:`opsmith.check.assert_passes`.
+#
+# The :doc:`ExecuTorch chapter <../executorch/index>` shows what the project has been doing
+# for you.

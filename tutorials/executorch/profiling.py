@@ -59,13 +59,12 @@ lowered = to_edge_transform_and_lower(
 # Record
 # ------
 # Ask for ETDump when you load the program, run it as often as you like, and write the
-# record out.
+# record out. Leave ``debug_buffer_size`` alone: it makes the runtime copy every tensor as
+# well, and abort once the buffer is full.
 
 from executorch.runtime import Runtime
 
-program = Runtime.get().load_program(
-    lowered.buffer, enable_etdump=True, debug_buffer_size=1 << 20
-)
+program = Runtime.get().load_program(lowered.buffer, enable_etdump=True)
 method = program.load_method("forward")
 RUNS = 30
 for _ in range(RUNS):

@@ -1,0 +1,100 @@
+"""Time `opsmith new` and `opsmith check`, beside compiling one torch/extension.h file."""
+
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from opsmith.build import find_toolchain
+
+OPSMITH = [sys.executable, "-m", "opsmith"]
+SCHEMA = "ns::op(Tensor x, Tensor? bias, int[] dims, float eps) -> Tensor"
+EDITS = 3
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def time_command(*command: str) -> float:
+    return seconds(
+        lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    )
+
+
+def edit_kernel() -> None:
+    """Change the machine code, and not the result."""
+    kernel = Path("plain/core/kernel.cpp")
+    kernel.write_text(kernel.read_text().replace("y must", "y must "))
+
+
+def time_watch() -> float:
+    command = [*OPSMITH, "check", "--watch", "plain"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+
+        def await_success() -> None:
+            assert watch.stdout
+            while "All is well" not in (line := watch.stdout.readline()):
+                if not line or line.startswith("failed"):
+                    raise RuntimeError("the check failed")
+
+        rounds: list[float] = []
+        try:
+            await_success()
+            for _ in range(EDITS):
+                time.sleep(5)  # As long as the quickest edit by hand.
+                edit_kernel()
+                rounds.append(seconds(await_success))
+        finally:
+            watch.terminate()
+    return statistics.median(rounds)
+
+
+def time_peer() -> float:
+    toolchain = find_toolchain()
+    include = toolchain.wheels["torch"] / "include"
+    folders = (
+        include,
+        include / "torch/csrc/api/include",
+        sysconfig.get_path("include"),
+    )
+    Path("peer.cpp").write_text("#include <torch/extension.h>\n")
+    flags = [f"-I{folder}" for folder in folders]
+    return time_command(
+        *toolchain.compiler, "-std=c++20", "-O2", *flags, "-c", "peer.cpp"
+    )
+
+
+def main() -> None:
+    times = {
+        "`opsmith new`": time_command(*OPSMITH, "new", "plain"),
+        "`opsmith new --schema`": time_command(
+            *OPSMITH, "new", "other", "--schema", SCHEMA
+        ),
+        "First check": time_command(*OPSMITH, "check", "plain"),
+    }
+    again = []
+    for _ in range(EDITS):
+        edit_kernel()
+        again.append(time_command(*OPSMITH, "check", "plain"))
+    times["Check after a kernel edit"] = statistics.median(again)
+    times["The same with `--watch`"] = time_watch()
+    times["Compiling one file with `torch/extension.h`"] = peer = time_peer()
+    print("| Step | Seconds | Ratio to the last row |\n|---|---|---|")
+    for name, taken in times.items():
+        print(f"| {name} | {taken:.1f} | {taken / peer:.2f} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["OPSMITH_CACHE"] = f"{folder}/cache"
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
+        main()

@@ -44,6 +44,7 @@ def test_figures_and_html_survive_a_build_that_reuses_the_run(site):
         """,
     )
     site.passes()
+    site.index.write_text(site.index.read_text() + "\nMore prose.\n")
     assert site.passes().ran == set()
     assert "<b>bold</b>" in site.page("rich")
     assert 'alt="A line"' in site.page("rich")

@@ -95,3 +95,13 @@ def test_a_deleted_tutorial_leaves_no_page(site):
     site.passes()
     assert set(site.cases()) == {"adding"}
     assert not (site.root / "_build/html/tutorials/basics/brief.html").exists()
+
+
+def test_a_build_is_skipped_only_while_inputs_and_output_are_untouched(site):
+    skipped = "Nothing has changed"
+    assert skipped not in site.passes().log
+    assert skipped in site.passes().log
+    assert set(site.cases()) == {"adding"}
+    (site.root / "_build/html/tutorials/basics/adding.html").unlink()
+    assert skipped not in site.passes().log
+    assert "native 2" in site.page("adding")

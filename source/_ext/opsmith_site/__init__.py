@@ -1,18 +1,23 @@
 """A Sphinx extension for a tutorial site that reports only what it really ran."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from filelock import FileLock
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.errors import ConfigError, ExtensionError
+from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
 from opsmith import OpsmithError
 from opsmith_site import gallery, listings, notebooks, report
 from opsmith_site.runner import Runner
+from opsmith_site.stamp import Stamp
 from opsmith_site.tutorial import Outcome, Status
+
+logger = logging.getLogger(__name__)
 
 
 class Site:
@@ -28,9 +33,6 @@ class Site:
         self._lock = FileLock(build / "site.lock")
         self._lock.acquire()
         (build / "junit.xml").unlink(missing_ok=True)
-        # Generated anew each time, so that a deleted tutorial leaves no page behind.
-        for stale in (app.srcdir / gallery.FOLDER, app.outdir / gallery.FOLDER):
-            shutil.rmtree(stale, ignore_errors=True)
 
         tutorials = gallery.read_tutorials(app)
         only = app.config.tutorial_only
@@ -57,6 +59,16 @@ class Site:
             self.outcomes[tutorial.script] = outcome
         report.write_junit(build / "junit.xml", list(self.outcomes.values()))
 
+        self._stamp = Stamp(app, self.outcomes.values())
+        if self._stamp.is_current() and (app.srcdir / gallery.FOLDER).is_dir():
+            report.summarize(list(self.outcomes.values()), [])
+            logger.info("Nothing has changed since the last clean build of the site.")
+            sys.exit(0)
+        self._stamp.remove()
+        # Generated anew each time, so that a deleted tutorial leaves no page behind.
+        for stale in (app.srcdir / gallery.FOLDER, app.outdir / gallery.FOLDER):
+            shutil.rmtree(stale, ignore_errors=True)
+
     def write_downloads(self, app: Sphinx, env: BuildEnvironment) -> None:
         for outcome in self.outcomes.values():
             notebooks.write_downloads(app, outcome)
@@ -72,6 +84,8 @@ class Site:
         report.summarize(outcomes, faults)
         if faults or failed:
             app.statuscode = 1
+        elif not app._warncount:
+            self._stamp.write()
 
 
 def _read_every_page(

@@ -16,6 +16,7 @@ extensions = [
     "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx_copybutton",
+    "dispatch_explorer",
     "offline_math",
     "opsmith_site",
 ]

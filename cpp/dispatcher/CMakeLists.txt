@@ -10,3 +10,18 @@ add_library(demo_cpu SHARED cpu.cpp)
 target_link_libraries(demo_schema PRIVATE torch::aten)
 target_link_libraries(demo_cpu PRIVATE torch::aten)
 # end: libraries
+
+foreach(lesson IN ITEMS composite autograd unguarded autocast)
+  add_library(demo_${lesson} SHARED ${lesson}.cpp)
+  target_link_libraries(demo_${lesson} PRIVATE torch::aten)
+endforeach()
+
+add_library(demo_stable SHARED stable.cpp)
+target_link_libraries(demo_stable PRIVATE torch::stable)
+
+add_library(toy_device SHARED toy/device.cpp toy/memory.cpp toy/arithmetic.cpp)
+add_library(toy_fallback SHARED toy/fallback.cpp)
+target_link_libraries(toy_device PRIVATE torch::aten)
+target_link_libraries(toy_fallback PRIVATE torch::aten)
+# ATen's headers take longer to compile than these files, so read them once.
+set_target_properties(toy_device PROPERTIES UNITY_BUILD ON)

@@ -4,5 +4,7 @@
 
 TORCH_LIBRARY(demo, m) {
   m.def("squared_norm(Tensor x, Tensor y) -> Tensor");
+  m.def("length(Tensor x, Tensor y) -> Tensor");
+  m.def("add_square_(Tensor(a!) total, Tensor x) -> ()");
 }
 // end: schema

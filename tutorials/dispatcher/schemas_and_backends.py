@@ -6,24 +6,25 @@ Every call to a PyTorch operator goes through the *dispatcher*, which looks at t
 arguments and picks one of the operator's kernels. Most puzzling errors from a custom
 operator mean that it picked an entry you never filled in.
 
-Here you will define an operator in one library, give it a CPU kernel from another,
-and read the dispatcher's table before and after, to see why each call ends as it does.
+Here you will define operators in one library, give them kernels from two others, and
+read the dispatcher's table around each load, to see why each call ends as it does.
 """
 
 # sphinx_gallery_order = 1
 
 # %%
-# Define the schema
-# -----------------
+# Define the schemas
+# ------------------
 # An operator starts as a *schema*: a name in a namespace, with the types of its
-# arguments and results. Ours will compute :math:`x^2 + y^2` for each element.
+# arguments and results. The first of ours will compute :math:`x^2 + y^2` for each
+# element, and the second the square root of that. The third writes to an argument,
+# which is what ``(a!)`` declares.
 #
 # .. literalinclude:: /../cpp/dispatcher/schema.cpp
 #    :region: schema
 #
-# A process may have only one ``TORCH_LIBRARY`` block for a namespace. The block runs
-# when its library is loaded, and from then on Python finds the operator under
-# ``torch.ops``.
+# The block runs when its library is loaded, and from then on Python finds the operators
+# under ``torch.ops``.
 
 import torch
 
@@ -32,7 +33,7 @@ from opsmith.build import build_project
 from opsmith.tutorial import expect_error
 
 build = build_project(
-    opsmith.cpp_dir("dispatcher"), targets=["demo_schema", "demo_cpu"]
+    opsmith.cpp_dir("dispatcher"), targets=["demo_schema", "demo_cpu", "demo_composite"]
 )
 build.load("demo_schema")
 
@@ -56,56 +57,44 @@ with expect_error("with arguments from the 'CPU' backend", lines=1):
 # Read the table
 # --------------
 # Each tensor carries a set of *dispatch keys*. One names its *backend*, meaning the
-# device and layout. The others ask for features, such as autograd.
+# device and layout. The others ask for features, such as autograd. PyTorch prints the
+# set through a private function, which is fine for debugging.
 
 print(torch._C._dispatch_keys(x))
 
 # %%
 # The dispatcher merges the keys of all the arguments and tries them by priority, which
 # is right to left in that list. For each key it consults the operator's *dispatch
-# table*. PyTorch prints the table through a private function, which is fine for
-# learning and debugging, though not for code that you ship.
+# table*. :func:`~opsmith.dispatch.explain` shows that table, highest priority first.
 
-KEYS = ["AutocastCPU", "AutogradCPU", "ADInplaceOrView", "CPU", "SparseCPU", "CUDA"]
+from opsmith.dispatch import explain
 
+KEYS = ["AutocastCPU", "AutogradCPU", "ADInplaceOrView", "SparseCPU", "CPU", "CUDA"]
 
-def read_table():
-    dump = torch._C._dispatch_dump_table("demo::squared_norm")
-    entries = dict(line.split(": ", 1) for line in dump.splitlines())
-    return {key: entries.get(key, "(empty)") for key in KEYS}
-
-
-def print_table(table):
-    for key, entry in table.items():
-        # Keep only the file's name from "registered at <path>".
-        before, _, path = entry.partition("registered at ")
-        print(f"{key:16}{before}{path.rpartition('/')[2]}")
-
-
-before = read_table()
-print_table(before)
-assert before["CPU"] == "(empty)"
+before = explain(squared_norm)
+assert before["CPU"].source is None
+before.show(*KEYS)
 
 # %%
 # We registered no kernel, yet the table is not blank. A *fallback* is a kernel that
-# PyTorch registers for a key once, on behalf of all operators. A *fallthrough* is an
-# entry that says "skip this key". So the call passed the first three keys, reached
-# ``CPU``, and found nothing.
+# is registered for a key once, on behalf of all operators. A *fallthrough* is an entry
+# that says "skip this key". So the call passed the first three keys, reached ``CPU``,
+# and found nothing.
 #
-# Register a CPU kernel
-# ---------------------
+# Register CPU kernels
+# --------------------
 # A kernel is an ordinary function whose parameters mirror the schema.
 #
 # .. literalinclude:: /../cpp/dispatcher/cpu.cpp
 #    :region: kernel
 #
-# ``TORCH_LIBRARY_IMPL`` puts it in the table under one key.
+# A ``TORCH_LIBRARY_IMPL`` block names one key, and each ``impl`` call in it fills that
+# key's entry for one operator.
 #
 # .. literalinclude:: /../cpp/dispatcher/cpu.cpp
 #    :region: register
 #
-# A namespace can have any number of these blocks, in any number of libraries. Ours
-# does not even link to the library with the schema. They meet by name, in the
+# This library does not even link to the one with the schemas. They meet by name, in the
 # dispatcher, which is how a vendor adds a device to operators that it does not own.
 #
 # .. literalinclude:: /../cpp/dispatcher/CMakeLists.txt
@@ -113,11 +102,9 @@ assert before["CPU"] == "(empty)"
 
 build.load("demo_cpu")
 
-after = read_table()
-print_table(after)
-assert [key for key in KEYS if after[key] != before[key]] == ["CPU"]
-
-squared_norm(x, y)
+after = explain(squared_norm).since(before)
+assert set(after.changed) <= {"CPU"} and after["CPU"].source == "CPU"
+after.show(*KEYS)
 
 # %%
 # One entry changed, and the call that failed now works. Check it against PyTorch's own
@@ -128,27 +115,89 @@ for a in (torch.randn(5, 7), torch.randn(6, 4).T, torch.randn(9)[::2], torch.ran
     b = torch.randn(a.shape)
     torch.testing.assert_close(squared_norm(a, b), a.square() + b.square())
 
+squared_norm(x, y)
+
 # %%
-# Here are the two tables that we read, side by side. A call on CPU tensors starts at
-# the top and stops at the first entry that computes a result.
+# How many blocks?
+# ----------------
+# - A namespace has exactly **one** ``TORCH_LIBRARY`` block in a process. To define
+#   more of its operators elsewhere, use ``TORCH_LIBRARY_FRAGMENT``.
+# - It has **any number** of ``TORCH_LIBRARY_IMPL`` blocks, in any number of libraries,
+#   loaded in any order. Two blocks may name the same key.
+# - Each block holds **any number** of ``impl`` calls. If two name the same operator and
+#   key, the later one wins, with a warning.
+#
+# Python's ``Library`` with the kind ``"DEF"`` is a ``TORCH_LIBRARY`` block, so we can
+# break the first rule safely. In C++ the same error is thrown while the library loads,
+# and aborts the process.
+
+with expect_error("Only a single TORCH_LIBRARY", lines=1):
+    torch.library.Library("demo", "DEF")
+
+# %%
+# Call an operator from C++
+# -------------------------
+# ``length`` needs ``squared_norm``. Calling ``squared_norm_cpu`` directly would tie it
+# to the CPU and skip autograd. Ask the dispatcher instead, as ``torch.ops`` does and as
+# every ``at::`` function does. ``typed`` checks the C++ signature against the schema.
+#
+# .. literalinclude:: /../cpp/dispatcher/call.h
+#    :region: call
+#
+# A kernel that only calls other operators works wherever they do. Its key,
+# ``CompositeImplicitAutograd``, says so: it is an *alias* that stands for many keys,
+# and the subject of :doc:`alias_keys`.
+#
+# .. literalinclude:: /../cpp/dispatcher/composite.cpp
+#    :region: composite
+
+length = torch.ops.demo.length
+length_before = explain(length)
+build.load("demo_composite")
+
+length_after = explain(length).since(length_before)
+length_after.show("AutogradCPU", "CPU", "CUDA")
+
+# %%
+# :func:`~opsmith.dispatch.trace` records the kernels that a call really runs. Each is
+# indented under the kernel that called it.
+
+from opsmith.dispatch import trace
+
+with trace(length, squared_norm, "aten::sqrt") as calls:
+    result = length(x, y)
+
+torch.testing.assert_close(result, torch.hypot(x, y))
+assert calls.keys(squared_norm) == ["AutogradCPU", "CPU"]
+calls
+
+# %%
+# Here are all four tables. A call on dense CPU tensors starts at the top, passes over
+# the keys that they lack, and stops at the first entry that computes a result.
 
 import matplotlib.pyplot as plt
 
-COLORS = {"fallthrough": "#eceff2", "fallback": "#cfe2ff", "kernel": "#ffd699"}
+COLORS = {"skip": "#eceff2", "fallback": "#cfe2ff", "kernel": "#ffd699", "": "white"}
+tables = {
+    "squared_norm,\nschema only": before,
+    "with the\nCPU library": after,
+    "length,\nschema only": length_before,
+    "with the\ncomposite": length_after,
+}
 
-figure, axes = plt.subplots(figsize=(6.4, 3), layout="constrained")
-for column, table in enumerate((before, after)):
-    for row, entry in enumerate(table.values()):
-        kind = next((kind for kind in COLORS if kind in entry), "")
-        color = COLORS.get(kind, "white")
-        axes.barh(row, 0.94, 0.84, left=column - 0.47, color=color, edgecolor="#8c959f")
+figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
+for column, table in enumerate(tables.values()):
+    for row, entry in enumerate(table[key] for key in KEYS):
+        kind = {None: "", "fallback": "fallback"}.get(entry.source, "kernel")
+        kind = "skip" if entry.fallthrough else kind
+        axes.barh(row, 0.94, 0.84, left=column - 0.47, color=COLORS[kind], ec="gray")
         axes.text(column, row, kind, ha="center", va="center")
-axes.set_xticks([0, 1], ["schema only", "with the CPU library"])
+axes.set_xticks(range(len(tables)), tables)
 axes.set_yticks(range(len(KEYS)), KEYS)
 axes.invert_yaxis()
 axes.tick_params(length=0)
 axes.set_frame_on(False)
-axes.set_title("The dispatch table of demo::squared_norm")
+axes.set_title("Two dispatch tables, before and after a load")
 plt.show()
 
 # %%
@@ -162,25 +211,8 @@ with expect_error("from the 'SparseCPU' backend", lines=1):
 
 # %%
 # The second is worse, because it is not an error. ``AutogradCPU`` still holds the
-# fallback, which knows no derivative for our operator. It lets ``backward`` go ahead
-# with a warning, and treats the operator as a constant.
-
-import warnings
-
-leaf = x.clone().requires_grad_()
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    (squared_norm(leaf, y) + leaf).sum().backward()
-
-(expected,) = torch.autograd.grad((leaf.square() + y.square() + leaf).sum(), leaf)
-print(str(caught[0].message).partition(". ")[0])
-print("gradient:", leaf.grad)
-print("should be:", expected)
-assert torch.equal(leaf.grad, torch.ones(2))
-
-# %%
-# Only the ``+ leaf`` term contributed. If you will train through an operator, it needs
-# an entry for autograd as well; ``torch.library.register_autograd`` adds one.
+# fallback, so training through ``squared_norm`` gives a wrong gradient.
+# :doc:`autograd` shows that, and mends it.
 #
 # For your own operator
 # ---------------------
@@ -189,7 +221,8 @@ assert torch.equal(leaf.grad, torch.ones(2))
 # - Add a ``TORCH_LIBRARY_IMPL`` block for each backend that you support.
 # - In each kernel, check shapes and dtypes and handle any strides. The dispatcher
 #   checks none of them.
-# - When a call goes wrong, compare the tensor's keys with the operator's table.
+# - When a call goes wrong, compare the tensor's keys with the operator's table. From a
+#   shell, that is ``opsmith dispatch your::operator --library libyours.so``.
 #
 # This page used the full C++ API, which ties a library to one version of PyTorch.
-# :doc:`../start/first_operator` makes the same registrations through the stable ABI.
+# :doc:`stable_abi_python_and_cuda` makes the same registrations in two other ways.

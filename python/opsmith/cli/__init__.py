@@ -6,6 +6,7 @@ A command imports PyTorch only once it runs, so that ``--help`` is instant.
 import click
 
 from opsmith import __version__
+from opsmith.cli.dispatch import dispatch
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -16,3 +17,6 @@ def main() -> None:
     The exit status is 0 when all is well, 1 when the thing examined has a fault, and
     2 when the call or its input is unusable.
     """
+
+
+main.add_command(dispatch)

@@ -1,0 +1,81 @@
+"""Work out an operator's table from its real and its supposed registrations."""
+
+from collections.abc import Iterable, Mapping
+
+from opsmith.dispatch import upstream
+from opsmith.dispatch.names import UnknownName, key_name, operator_name
+from opsmith.dispatch.precedence import IMPLICIT, resolve
+from opsmith.dispatch.table import Table
+from opsmith.dispatch.upstream import Kernel
+
+_COMMON_KEYS = (
+    *("FuncTorchBatched", "AutocastCUDA", "AutocastCPU"),
+    *("AutogradCPU", "AutogradCUDA", "AutogradOther", "ADInplaceOrView"),
+    *("SparseCPU", "CPU", "CUDA", "MPS", "Meta"),
+)
+_NO_SCHEMA = "It has kernels but no schema. Load the library that defines it."
+_OUT_OF_DATE = (
+    "Calls may not follow this table yet. PyTorch does not refresh the autograd rows "
+    f"when an explicit composite comes or goes after a {IMPLICIT} kernel. Register "
+    "the explicit one first."
+)
+
+
+def explain(operator: object = None, *, register: Iterable[str] = ()) -> Table:
+    """Return the kernel that wins each runtime key, where it is from, and why.
+
+    :param operator: A name such as ``"aten::add.Tensor"``, or an operator from
+        ``torch.ops``. Leave it out for an operator with no kernels.
+    :param register: Runtime or alias keys under which to suppose one more kernel.
+        Nothing is really registered.
+    :raises UnknownName: The operator or a key does not exist.
+    """
+    supposed = _supposed_keys([register] if isinstance(register, str) else register)
+    name = None if operator is None else operator_name(operator)
+    real = upstream.registrations(name) if name else {}
+    table = _table(name, real, supposed)
+    return table.since(_table(name, real, [])) if name and supposed else table
+
+
+def _supposed_keys(typed: Iterable[str]) -> list[str]:
+    keys = [key_name(str(key)) for key in typed]
+    if upstream.UNDEFINED in keys:
+        raise UnknownName(
+            "No kernel can be registered under Undefined. The composite keys cover it."
+        )
+    return keys
+
+
+def _table(name: str | None, real: Mapping[str, Kernel], supposed: list[str]) -> Table:
+    kernels = dict(real)
+    for key in supposed:
+        kernels[key] = Kernel(
+            None, overrides=real[key].location if key in real else None
+        )
+    fallbacks = upstream.fallbacks()
+    entries = {key: resolve(key, kernels, fallbacks) for key in upstream.runtime_keys()}
+
+    schema, notes = None, []
+    if name:
+        schema = upstream.schema(name)
+        if schema is None:
+            notes.append(_NO_SCHEMA)
+        if upstream.is_out_of_date(name):
+            notes.append(_OUT_OF_DATE)
+    # PyTorch's own operators have many kernels that few people ask about.
+    chosen = supposed if name and name.startswith("aten::") else kernels
+    shown = _keys_to_show(chosen)
+    return Table(name, schema, tuple(kernels), entries, shown, tuple(notes))
+
+
+def _keys_to_show(chosen: Iterable[str]) -> tuple[str, ...]:
+    wanted = set(chosen)
+    for alias in wanted & upstream.aliases().keys():
+        if not (covered := upstream.aliases()[alias]).intersection(_COMMON_KEYS):
+            wanted |= {key for key in covered if key.endswith(("CPU", "Tensor"))}
+    return tuple(
+        key
+        for key in upstream.runtime_keys()
+        if key in _COMMON_KEYS
+        or wanted.intersection((key, *upstream.backends_below(key)))
+    )

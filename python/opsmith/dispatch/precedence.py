@@ -1,0 +1,99 @@
+"""The dispatcher's rule for filling one row of a table, with the reason spelled out."""
+
+from collections.abc import Mapping
+
+from opsmith.dispatch import upstream
+from opsmith.dispatch.table import AMBIGUOUS, FALLBACK, Entry
+from opsmith.dispatch.upstream import Kernel
+
+IMPLICIT = "CompositeImplicitAutograd"
+_EXPLICIT = "CompositeExplicitAutograd"
+_NON_FUNCTIONAL = "CompositeExplicitAutogradNonFunctional"
+_NESTED = "CompositeImplicitAutogradNestedTensor"
+_STRONGEST_FIRST = (
+    _NON_FUNCTIONAL,
+    _EXPLICIT,
+    _NESTED,
+    IMPLICIT,
+    "Autograd",
+    "FuncTorchBatchedDecomposition",
+)
+
+
+def resolve(
+    key: str, kernels: Mapping[str, Kernel], fallbacks: Mapping[str, Kernel]
+) -> Entry:
+    """Choose the kernel for a runtime key, given an operator's registrations."""
+    candidates = [key] if key in kernels else []
+    candidates += [
+        alias for alias in _STRONGEST_FIRST if alias in kernels and _covers(alias, key)
+    ]
+
+    aside = ""
+    if candidates[:1] == [IMPLICIT] and (rival := _backend_kernel(key, kernels)):
+        if key == "AutogradOther" and rival != _EXPLICIT:
+            why = (
+                f"Several backends share this key. {rival} has its own kernel and the "
+                f"others need {IMPLICIT}, so a call fails. Register under "
+                "AutogradOther to settle it."
+            )
+            return Entry(key, AMBIGUOUS, why)
+        aside = f"{IMPLICIT} steps aside because of the {rival} kernel."
+        del candidates[0]
+
+    if candidates:
+        source, *losers = candidates
+        kernel = kernels[source]
+        why = _why_registered(key, source, kernel, losers)
+    elif key in fallbacks:
+        source, kernel = FALLBACK, fallbacks[key]
+        why = _why_fallback(key, kernel)
+    else:
+        why = "No kernel covers this key, so a call that reaches it fails."
+        return Entry(key, None, f"{aside} {why}".strip())
+    return Entry(
+        key, source, f"{aside} {why}".strip(), kernel.location, kernel.fallthrough
+    )
+
+
+def _covers(alias: str, key: str) -> bool:
+    if key == upstream.UNDEFINED:
+        return alias in (_NON_FUNCTIONAL, _EXPLICIT, IMPLICIT)
+    return key in upstream.aliases()[alias]
+
+
+def _is_autograd(key: str) -> bool:
+    return key in upstream.aliases()["Autograd"]
+
+
+def _backend_kernel(key: str, kernels: Mapping[str, Kernel]) -> str | None:
+    """Name a kernel that keeps the implicit composite out of this row."""
+    rivals = (*upstream.backends_below(key), _EXPLICIT)
+    return next((rival for rival in rivals if rival in kernels), None)
+
+
+def _why_registered(key: str, source: str, kernel: Kernel, losers: list[str]) -> str:
+    if source == key:
+        why = "Registered under this very key"
+    else:
+        why = f"No {key} kernel, so this alias fills in"
+    sentences = [f"{why}, ahead of {' and '.join(losers)}." if losers else f"{why}."]
+    if kernel.fallthrough:
+        sentences.append("It is a fallthrough, so a call goes on to the next key.")
+    elif source in (IMPLICIT, _NESTED) and _is_autograd(key):
+        sentences.append("Gradients come from the operators that it calls.")
+    if kernel.overrides:
+        sentences.append(
+            f"It overrides the kernel from {kernel.overrides.rpartition('/')[2]}."
+        )
+    return " ".join(sentences)
+
+
+def _why_fallback(key: str, kernel: Kernel) -> str:
+    if kernel.fallthrough:
+        return "No kernel here, and the fallback skips this key."
+    if _is_autograd(key):
+        return "No autograd kernel, so the fallback runs, which knows no derivative."
+    if key == "FuncTorchBatched":
+        return "No batching rule, so the fallback loops over the batch."
+    return "No kernel here, so the fallback that serves every operator runs."

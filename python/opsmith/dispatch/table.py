@@ -1,0 +1,100 @@
+"""A dispatch table, as data."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opsmith.dispatch import display, upstream
+from opsmith.dispatch.names import UnknownName, key_name
+
+FALLBACK = "fallback"
+AMBIGUOUS = "ambiguous"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of a table: what a call runs when it reaches a key."""
+
+    #: The runtime key.
+    key: str
+    #: The runtime or alias key under which the kernel was registered; or
+    #: ``"fallback"``, ``"ambiguous"``, or ``None`` for an empty row.
+    source: str | None
+    #: The reason, in a sentence or two.
+    why: str
+    #: The file and line of the registration, unless it is only supposed.
+    location: str | None = None
+    #: Whether a call skips this key.
+    fallthrough: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """An operator's dispatch table. Index it by key; print it or let a notebook."""
+
+    #: The operator's name, or ``None`` for an imaginary one.
+    operator: str | None
+    #: Its schema, if it has one.
+    schema: str | None
+    #: The runtime and alias keys under which it has a kernel.
+    registered: tuple[str, ...]
+    #: The row of every runtime key, highest priority first.
+    entries: Mapping[str, Entry]
+    #: The keys that printing shows.
+    shown: tuple[str, ...]
+    #: Warnings about the table as a whole.
+    notes: tuple[str, ...] = ()
+    #: The earlier row of each key whose kernel has changed.
+    changed: Mapping[str, Entry] = dataclasses.field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> Entry:
+        name = key_name(key)
+        if name not in self.entries:
+            raise UnknownName(
+                f"{name} is an alias key, which has no row of its own. It covers "
+                f"{', '.join(sorted(upstream.aliases()[name], key=len)[:3])} and so on."
+            )
+        return self.entries[name]
+
+    def show(self, *keys: str) -> "Table":
+        """Return this table with only ``keys`` shown, or with all if none is given."""
+        shown = [self[key].key for key in keys] or self.entries
+        return dataclasses.replace(self, shown=tuple(dict.fromkeys(shown)))
+
+    def since(self, earlier: "Table") -> "Table":
+        """Return this table with the rows marked that differ from ``earlier``."""
+        changed = {
+            key: old
+            for key, old in earlier.entries.items()
+            if dataclasses.replace(self.entries[key], why=old.why) != old
+        }
+        return dataclasses.replace(self, changed=changed)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what ``opsmith dispatch --json`` prints."""
+        return {
+            "version": 1,
+            "operator": self.operator,
+            "schema": self.schema,
+            "registered": list(self.registered),
+            "notes": list(self.notes),
+            "table": _rows(self.entries),
+            "changed": _rows(self.changed),
+        }
+
+    def __repr__(self) -> str:
+        return display.plain(self)
+
+    def __rich__(self) -> object:
+        return display.table_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.table_html(self)
+
+
+def _rows(entries: Mapping[str, Entry]) -> dict[str, dict[str, Any]]:
+    return {
+        key: {field: value for field, value in vars(entry).items() if field != "key"}
+        for key, entry in entries.items()
+    }

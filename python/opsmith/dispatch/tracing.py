@@ -1,0 +1,94 @@
+"""Record the kernels that real calls pass through."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from opsmith.dispatch import display, upstream
+from opsmith.dispatch.names import operator_name
+from opsmith.dispatch.precedence import resolve
+from opsmith.dispatch.table import AMBIGUOUS, FALLBACK, Entry
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel that ran."""
+
+    #: The operator that was called.
+    operator: str
+    #: The row of its table that the call reached.
+    entry: Entry
+    #: How many recorded kernels were running already.
+    depth: int
+
+
+@dataclass(repr=False)
+class Trace:
+    """The kernels that ran, in the order in which they started."""
+
+    steps: list[Step] = field(default_factory=list)
+
+    def keys(self, operator: object) -> list[str]:
+        """List the keys that calls of one operator passed through."""
+        name = operator_name(operator)
+        return [step.entry.key for step in self.steps if step.operator == name]
+
+    def __repr__(self) -> str:
+        return display.trace_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.trace_html(self)
+
+
+class _Recorder:
+    def __init__(self, only: set[str]) -> None:
+        self.trace = Trace()
+        self._only = only
+        self._depths = [0]
+
+    def enter(self, operator: str, entry: Entry) -> None:
+        wanted = not self._only or operator in self._only
+        if wanted:
+            self.trace.steps.append(Step(operator, entry, self._depths[-1]))
+        self._depths.append(self._depths[-1] + wanted)
+
+    def leave(self) -> None:
+        self._depths.pop()
+
+
+_recorders = contextvars.ContextVar[tuple[_Recorder, ...]]("recorders", default=())
+
+
+@contextlib.contextmanager
+def trace(*operators: object) -> Iterator[Trace]:
+    """Record each kernel that this thread runs inside the ``with`` block.
+
+    The calls run as usual, and no dispatch table is touched. If the block raises,
+    the trace holds the steps up to the error.
+
+    :param operators: The operators to record. The default is all of them.
+    :raises UnknownName: An operator does not exist.
+    """
+    own = _Recorder(set(map(operator_name, operators)))
+    recorders = (*_recorders.get(), own)
+    fallbacks = upstream.fallbacks()
+
+    def enter(operator: str, key: str) -> str | None:
+        entry = resolve(key, upstream.registrations(operator), fallbacks)
+        for recorder in recorders:
+            recorder.enter(operator, entry)
+        if entry.source == AMBIGUOUS:
+            return None
+        return key if entry.source == FALLBACK else entry.source
+
+    def leave() -> None:
+        for recorder in recorders:
+            recorder.leave()
+
+    token = _recorders.set(recorders)
+    try:
+        with upstream.watching(enter, leave):
+            yield own.trace
+    finally:
+        _recorders.reset(token)

@@ -224,9 +224,9 @@ calls
 # %%
 # The whole rule
 # --------------
-# Each autograd key stands in front of some backends. Sparse, quantized and a few other
-# backends share ``AutogradOther``, which makes one case undecidable: the row cannot both
-# step aside for one backend's kernel and run the composite for the rest.
+# Each autograd key stands in front of some backends. The rule files sparse, quantized and
+# a few other backends under ``AutogradOther``, which makes one case undecidable: the row
+# cannot both step aside for one backend's kernel and run the composite for the rest.
 
 BACKENDS = {
     "AutogradCPU": {"CPU"},
@@ -265,7 +265,7 @@ def winner(key, registered):
 import itertools
 import re
 
-ROWS = [*BACKENDS, "CPU", "CUDA", "XLA", "SparseCPU", "QuantizedCPU", "Meta"]
+ROWS = [*BACKENDS, "CPU", "CUDA", "XLA", "SparseCPU", "QuantizedCPU", "MPS"]
 CHOICES = [
     *("CPU", "CUDA", "XLA", "SparseCPU", "QuantizedCPU"),
     *("AutogradCPU", "AutogradXLA", "AutogradOther"),
@@ -298,9 +298,25 @@ for registered in subsets:
 print(f"The rule holds for {len(ROWS)} rows in each of {len(subsets)} tables.")
 
 # %%
-# The order of registration is meant not to matter, and there is one exception. PyTorch
-# does not refresh the autograd rows when an explicit composite arrives after an implicit
-# one. It prints the table above, and goes on running the old one:
+# Two things the rule does not tell you
+# -------------------------------------
+# A sparse CPU tensor really carries ``AutogradCPU``, not ``AutogradOther``. That row
+# steps aside only for a dense kernel, so a sparse kernel beside a composite is passed by:
+
+library.define("sparse(Tensor x) -> Tensor")
+library.impl("sparse", torch.clone, IMPLICIT)
+library.impl("sparse", torch.clone, "SparseCPU")
+
+with trace(ops.sparse) as calls:
+    ops.sparse(y.to_sparse())
+
+assert [step.entry.source for step in calls.steps] == [IMPLICIT]
+explain(ops.sparse).show("AutogradCPU", "AutogradOther", "SparseCPU")
+
+# %%
+# And the order of registration matters in one case. PyTorch does not refresh the autograd
+# rows when an explicit composite arrives after an implicit one. It prints the table that
+# the rule gives, and goes on running the old one:
 
 library.define("late(Tensor x) -> Tensor")
 library.impl("late", lambda x: x + 1, IMPLICIT)
@@ -311,6 +327,7 @@ library.impl("early", lambda x: x + 1, IMPLICIT)
 
 zero = torch.zeros(())
 assert (ops.late(zero), ops.early(zero)) == (1, 2)
+print("explicit last:", ops.late(zero), " explicit first:", ops.early(zero))
 print(*explain(ops.late).notes)
 
 # %%

@@ -52,6 +52,8 @@ for target in targets:
 if not hasattr(torch, "toy"):
     module = types.ModuleType("toy")
     module.is_available = lambda: True
+    module.manual_seed_all = lambda seed: None
+    module._is_in_bad_fork = lambda: False
     module.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     torch.utils.rename_privateuse1_backend("toy")
     torch._register_device_module("toy", module)
@@ -119,7 +121,8 @@ with expect_error("Could not run 'aten::sqrt.out'", lines=1):
 
 # %%
 # Autocast fails sooner, even on an operator that we did implement. It switches on a key
-# of our own, ``AutocastPrivateUse1``, whose row is empty in every table.
+# of our own, ``AutocastPrivateUse1``, whose row is empty in every table. (The message
+# spells it with the device's name.)
 
 with torch.autocast("toy"), expect_error("Autocast", lines=1):
     x * y
@@ -170,13 +173,13 @@ with trace(length, squared_norm, "aten::sqrt", "aten::sqrt.out") as calls:
 
 assert result.cpu().tolist() == [5.0, 13.0]
 assert calls.keys(squared_norm) == ["AutogradPrivateUse1", "PrivateUse1"]
-assert calls.keys("aten::sqrt.out") == ["PrivateUse1", "CPU"]
+assert calls.steps[-1].entry.source == "fallback"
 calls
 
 # %%
-# The last two rows are the fallback's trip to the CPU. Gradients work too, so we can
-# train: move some points until each is at distance 1 from the origin, and do the same on
-# the CPU with plain PyTorch.
+# Only the last row leaves the device. Gradients work too, so we can train: move some
+# points until each is at distance 1 from the origin, and do the same on the CPU with
+# plain PyTorch.
 
 
 def train(length, device):

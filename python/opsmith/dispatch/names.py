@@ -62,7 +62,7 @@ def operator_name(operator: object) -> str:
             f"{', '.join(overloads)}."
         )
     namespace, _, bare = name.partition("::")
-    close = [known for known in names if known.partition("::")[2] == bare]
+    close = sorted((n for n in names if n.partition("::")[2] == bare), key=len)
     neighbours = {
         known.partition("::")[2]: known
         for known in names

@@ -1,5 +1,6 @@
 """The dispatcher's rule for filling one row of a table, with the reason spelled out."""
 
+import re
 from collections.abc import Mapping
 
 from opsmith.dispatch import upstream
@@ -34,7 +35,7 @@ def resolve(
         if key == "AutogradOther" and rival != _EXPLICIT:
             why = (
                 f"Several backends share this key. {rival} has its own kernel and the "
-                f"others need {IMPLICIT}, so a call fails. Register under "
+                f"others need {IMPLICIT}, so a call that gets here fails. Register under "
                 "AutogradOther to settle it."
             )
             return Entry(key, AMBIGUOUS, why)
@@ -45,6 +46,8 @@ def resolve(
         source, *losers = candidates
         kernel = kernels[source]
         why = _why_registered(key, source, kernel, losers)
+        if source == key and (above := _hidden_by(key, kernels)):
+            why += f" But its tensors meet {above} first, where the composite runs."
     elif key in fallbacks:
         source, kernel = FALLBACK, fallbacks[key]
         why = _why_fallback(key, kernel)
@@ -72,6 +75,18 @@ def _backend_kernel(key: str, kernels: Mapping[str, Kernel]) -> str | None:
     return next((rival for rival in rivals if rival in kernels), None)
 
 
+def _hidden_by(key: str, kernels: Mapping[str, Kernel]) -> str | None:
+    """Name an autograd row that runs the composite in front of this key's kernel.
+
+    The rule files sparse and quantized keys under AutogradOther, but their tensors
+    carry the autograd key of their device.
+    """
+    found = re.fullmatch(r"(?:SparseCsr|Sparse|Quantized)(\w+)", key)
+    if found and upstream.backends_below(above := f"Autograd{found[1]}"):
+        return above if resolve(above, kernels, {}).source == IMPLICIT else None
+    return None
+
+
 def _why_registered(key: str, source: str, kernel: Kernel, losers: list[str]) -> str:
     if source == key:
         why = "Registered under this very key"
@@ -94,6 +109,10 @@ def _why_fallback(key: str, kernel: Kernel) -> str:
         return "No kernel here, and the fallback skips this key."
     if _is_autograd(key):
         return "No autograd kernel, so the fallback runs, which knows no derivative."
+    if key == "Meta":
+        return (
+            "No kernel here, so the fallback raises an error that asks for a fake one."
+        )
     if key == "FuncTorchBatched":
         return "No batching rule, so the fallback loops over the batch."
     return "No kernel here, so the fallback that serves every operator runs."

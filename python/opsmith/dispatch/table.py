@@ -51,9 +51,11 @@ class Table:
     def __getitem__(self, key: str) -> Entry:
         name = key_name(key)
         if name not in self.entries:
+            covered = sorted(upstream.aliases()[name])
+            example = min(covered, key=lambda row: ("CPU" not in row, len(row)))
             raise UnknownName(
-                f"{name} is an alias key, which has no row of its own. It covers "
-                f"{', '.join(sorted(upstream.aliases()[name], key=len)[:3])} and so on."
+                f"{name} is an alias key, which has no row of its own. Ask for a key "
+                f"that it covers, such as {example}."
             )
         return self.entries[name]
 

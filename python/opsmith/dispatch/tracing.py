@@ -1,7 +1,6 @@
 """Record the kernels that real calls pass through."""
 
 import contextlib
-import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -45,50 +44,33 @@ class _Recorder:
     def __init__(self, only: set[str]) -> None:
         self.trace = Trace()
         self._only = only
+        self._fallbacks = upstream.fallbacks()
         self._depths = [0]
 
-    def enter(self, operator: str, entry: Entry) -> None:
+    def enter(self, operator: str, key: str) -> str | None:
+        entry = resolve(key, upstream.registrations(operator), self._fallbacks)
         wanted = not self._only or operator in self._only
         if wanted:
             self.trace.steps.append(Step(operator, entry, self._depths[-1]))
         self._depths.append(self._depths[-1] + wanted)
+        if entry.source == AMBIGUOUS:
+            return None
+        return key if entry.source == FALLBACK else entry.source
 
     def leave(self) -> None:
         self._depths.pop()
-
-
-_recorders = contextvars.ContextVar[tuple[_Recorder, ...]]("recorders", default=())
 
 
 @contextlib.contextmanager
 def trace(*operators: object) -> Iterator[Trace]:
     """Record each kernel that this thread runs inside the ``with`` block.
 
-    The calls run as usual, and no dispatch table is touched. If the block raises,
+    The calls run as usual, and the dispatcher is left as it was. If the block raises,
     the trace holds the steps up to the error.
 
     :param operators: The operators to record. The default is all of them.
     :raises UnknownName: An operator does not exist.
     """
-    own = _Recorder(set(map(operator_name, operators)))
-    recorders = (*_recorders.get(), own)
-    fallbacks = upstream.fallbacks()
-
-    def enter(operator: str, key: str) -> str | None:
-        entry = resolve(key, upstream.registrations(operator), fallbacks)
-        for recorder in recorders:
-            recorder.enter(operator, entry)
-        if entry.source == AMBIGUOUS:
-            return None
-        return key if entry.source == FALLBACK else entry.source
-
-    def leave() -> None:
-        for recorder in recorders:
-            recorder.leave()
-
-    token = _recorders.set(recorders)
-    try:
-        with upstream.watching(enter, leave):
-            yield own.trace
-    finally:
-        _recorders.reset(token)
+    recorder = _Recorder(set(map(operator_name, operators)))
+    with upstream.watching(recorder):
+        yield recorder.trace

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -38,7 +38,6 @@ _TABLE_ENTRY = re.compile(
     re.MULTILINE,
 )
 _probe_lock = threading.Lock()
-_hook_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -168,13 +167,21 @@ def _probe(keys: Iterable[str]) -> list[re.Match[str]]:
         return list(_TABLE_ENTRY.finditer(_C._dispatch_dump_table("_opsmith::probe")))
 
 
-#: Given an operator and the key that a call has reached, returns the key under which
-#: the kernel to run is registered, or ``None`` if there is no such kernel.
-Enter = Callable[[str, str], str | None]
+class Watcher(Protocol):
+    def enter(self, operator: str, key: str) -> str | None:
+        """Return the key under which the kernel to run is registered, if any is."""
+
+    def leave(self) -> None:
+        """Note that the latest kernel has returned or thrown."""
+
+
+_get_dispatch = _OpOverload._get_dispatch
+_watchers: dict[int, list[Watcher]] = {}
+_watchers_lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def watching(enter: Enter, leave: Callable[[], None]) -> Iterator[None]:
+def watching(watcher: Watcher) -> Iterator[None]:
     """Report the start and the end of each kernel that this thread dispatches to.
 
     With the Python dispatcher on, C++ asks ``OpOverload._dispatch_cache`` and then
@@ -183,31 +190,44 @@ def watching(enter: Enter, leave: Callable[[], None]) -> Iterator[None]:
     would displace the user's in a map that PyTorch never restores.
     """
     thread = threading.get_ident()
+    with _watchers_lock:
+        if not _watchers:
+            _OpOverload._dispatch_cache = property(_get_cache, _set_cache)
+            _OpOverload._get_dispatch = _get_watched_dispatch
+        _watchers.setdefault(thread, []).append(watcher)
+    try:
+        with _C._EnablePythonDispatcher():
+            yield
+    finally:
+        with _watchers_lock:
+            _watchers[thread].remove(watcher)
+            if not _watchers[thread]:
+                del _watchers[thread]
+            if not _watchers:
+                del _OpOverload._dispatch_cache
+                _OpOverload._get_dispatch = _get_dispatch
 
-    def get_dispatch(op: Any, key: Any) -> Any:
-        if threading.get_ident() != thread:
-            return original(op, key)
-        source = enter(op.name(), _C._dispatch_key_name(key))
-        # C++ drops this new object when the kernel returns or throws.
-        answer = _C.DispatchKey(int(_keys()[source])) if source else _unwatched(op, key)
-        weakref.finalize(answer, leave)
-        return answer
 
-    def get_cache(op: Any) -> Any:
-        return {} if threading.get_ident() == thread else vars(op)["_dispatch_cache"]
+def _get_cache(op: Any) -> Any:
+    return {} if threading.get_ident() in _watchers else vars(op)["_dispatch_cache"]
 
-    def set_cache(op: Any, cache: Any) -> None:
-        vars(op)["_dispatch_cache"] = cache
 
-    with _hook_lock, contextlib.ExitStack() as undo:
-        original = _OpOverload._get_dispatch
-        if "_dispatch_cache" not in vars(_OpOverload):
-            _OpOverload._dispatch_cache = property(get_cache, set_cache)
-            undo.callback(delattr, _OpOverload, "_dispatch_cache")
-        _OpOverload._get_dispatch = get_dispatch
-        undo.callback(setattr, _OpOverload, "_get_dispatch", original)
-        undo.enter_context(_C._EnablePythonDispatcher())
-        yield
+def _set_cache(op: Any, cache: Any) -> None:
+    vars(op)["_dispatch_cache"] = cache
+
+
+def _get_watched_dispatch(op: Any, key: Any) -> Any:
+    watchers = _watchers.get(threading.get_ident())
+    if not watchers:
+        return _get_dispatch(op, key)
+    *_, source = [
+        each.enter(op.name(), _C._dispatch_key_name(key)) for each in watchers
+    ]
+    answer = _C.DispatchKey(int(_keys()[source])) if source else _unwatched(op, key)
+    # C++ drops this new object when the kernel returns or throws.
+    for watcher in watchers:
+        weakref.finalize(answer, watcher.leave)
+    return answer
 
 
 def _unwatched(op: Any, key: Any) -> Callable[..., Any]:

@@ -88,8 +88,8 @@ plt.show()
 # ----------------------------------------
 # PyTorch declares its own operators in ``native_functions.yaml``. An entry with no
 # ``dispatch:`` section looks as if it had no key. In fact it gets an implicit composite
-# kernel. The wheel includes that file and the code generator that reads it, so we can
-# ask. We also make the natural edit for someone who has just written a fast CPU kernel.
+# kernel. The wheel includes the code generator that reads the file, so we can
+# ask it. We also make the natural edit for someone who has just written a fast CPU kernel.
 
 from torchgen.model import Location, NativeFunction
 

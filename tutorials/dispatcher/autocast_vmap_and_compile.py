@@ -133,7 +133,7 @@ def model(x, y):
     return squared_norm(x, y).sqrt()
 
 
-with expect_error("fake", lines=2):
+with expect_error("fake tensors", lines=1):
     compiled(model)(x, y)
 
 # %%
@@ -197,8 +197,17 @@ for operator, expected in ((honest, 1 + v**2), (quiet, torch.ones(2))):
 # the call. There was no warning.
 #
 # Returning an argument, or a view of one, is the same kind of lie. A schema can declare
-# it, as ``Tensor(a) x -> Tensor(a)``, but ``torch.compile`` does not support that in a
-# custom operator's own kernel. Return a copy, or mutate and return nothing.
+# such *aliasing*, by giving the argument and the result one letter, but the compiler
+# refuses it in a custom operator:
+
+library.define("first_row(Tensor(a) x) -> Tensor(a)")
+library.impl("first_row", lambda x: x[0], "CompositeExplicitAutograd")
+
+with expect_error("alias annotations", lines=2):
+    compiled(lambda x: torch.ops.demo.first_row(x) + 1)(x)
+
+# %%
+# So return a copy, or mutate and return nothing.
 #
 # What opcheck catches
 # --------------------
@@ -210,8 +219,7 @@ for test, verdict in torch.library.opcheck(squared_norm, leaves).items():
     print(f"{test:28}{verdict}")
 
 # %%
-# Now give it operators that are each wrong in one way. The last three are wrong in
-# ways that matter just as much as the first three.
+# Now give it operators that are each wrong in one way. It finds only half of them.
 
 import warnings
 

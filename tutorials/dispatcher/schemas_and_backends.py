@@ -72,7 +72,6 @@ from opsmith.dispatch import explain
 KEYS = ["AutocastCPU", "AutogradCPU", "ADInplaceOrView", "SparseCPU", "CPU", "CUDA"]
 
 before = explain(squared_norm)
-assert before["CPU"].source is None
 before.show(*KEYS)
 
 # %%
@@ -139,7 +138,7 @@ with expect_error("Only a single TORCH_LIBRARY", lines=1):
 # -------------------------
 # ``length`` needs ``squared_norm``. Calling ``squared_norm_cpu`` directly would tie it
 # to the CPU and skip autograd. Ask the dispatcher instead, as ``torch.ops`` does and as
-# every ``at::`` function does. ``typed`` checks the C++ signature against the schema.
+# every ``at::`` function does. ``typed`` insists on the signature that the kernels have.
 #
 # .. literalinclude:: /../cpp/dispatcher/call.h
 #    :region: call

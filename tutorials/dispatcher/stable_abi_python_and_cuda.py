@@ -172,12 +172,12 @@ assert after["CUDA"].source == ("CUDA" if has_nvcc else None)
 after.show("CPU", "CUDA")
 
 # %%
-# Running it takes all three. This is what happened when the page was built:
+# Running it takes those as well. This is what happened when the page was built:
 
 if not has_nvcc:
     print("The CUDA kernel was not compiled or run: there is no nvcc.")
 elif not torch.cuda.is_available():
-    print("The CUDA kernel was compiled and registered, but not run: there is no GPU.")
+    print("The CUDA kernel was compiled and registered, but not run: torch has no GPU.")
 else:
     for count in (0, 1, 257, 100_000):
         x, y = torch.randn(2, count, device="cuda")

@@ -120,7 +120,7 @@ calls
 #
 # .. math::
 #
-#    \text{keys} = (\text{tensors' keys} \cup \text{included}) \setminus \text{excluded}
+#    \text{keys} = (\text{tensors' keys} + \text{included}) - \text{excluded}
 #
 # and takes the highest that is not a fallthrough. *Included* and *excluded* are sets
 # that each thread keeps. The line with ``guard`` adds the autograd keys to the excluded
@@ -184,8 +184,9 @@ assert child.stdout == "calling\n" and "SIGSEGV" in describe_exit(child.returnco
 # Do it from Python
 # -----------------
 # ``torch.library.register_autograd`` writes the autograd kernel for you, guard and
-# redispatch included. It works on any operator, wherever its backend kernels came from.
-# We give it a twin of ours that has the same CPU kernel and nothing else.
+# redispatch included. It works wherever the backend kernels came from, as long as the
+# operator writes to no argument. We give it a twin of ours that has the same CPU kernel
+# and nothing else.
 
 library = None  # Lets a notebook run this cell again.
 library = torch.library.Library("twin", "DEF")

@@ -101,7 +101,8 @@ assert sources("demo_stable::squared_norm") == sources("demo_python::squared_nor
 # %%
 # Which to choose
 # ---------------
-# They differ a little in the cost of a call, which shows only on tiny tensors.
+# Each has a fixed cost for a call, which matters only on small tensors. Python's bar
+# includes NumPy's own overhead.
 
 import timeit
 
@@ -123,7 +124,7 @@ axes.set_title("One call from Python, on one element")
 plt.show()
 
 # %%
-# So choose by what you need:
+# Otherwise, choose by what you need:
 #
 # .. list-table::
 #    :header-rows: 1
@@ -172,7 +173,7 @@ assert after["CUDA"].source == ("CUDA" if has_nvcc else None)
 after.show("CPU", "CUDA")
 
 # %%
-# Running it takes those as well. This is what happened when the page was built:
+# Running it does take a GPU and a CUDA build. This is what happened here:
 
 if not has_nvcc:
     print("The CUDA kernel was not compiled or run: there is no nvcc.")

@@ -7,6 +7,7 @@ import click
 
 from opsmith import __version__
 from opsmith.cli.check import check
+from opsmith.cli.dispatch import dispatch
 from opsmith.cli.inspect import inspect
 from opsmith.cli.new import new
 
@@ -21,5 +22,5 @@ def main() -> None:
     """
 
 
-for command in (new, check, inspect):
+for command in (new, check, inspect, dispatch):
     main.add_command(command)

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from opsmith.build import ToolchainError
+from opsmith.build.arm import fetch_arm_executorch
+
 _WEIGHTS = "model.safetensors"
 
 
@@ -83,7 +86,20 @@ def _model_revision(name: str) -> str | None:
     return Path(weights).parent.name
 
 
+@functools.cache
+def _arm_wheel_name() -> str | None:
+    try:
+        return fetch_arm_executorch().parent.name
+    except ToolchainError:
+        return None
+
+
 _NAMED = {
+    "arm-wheel": Requirement(
+        "ExecuTorch's wheel for aarch64 Linux",
+        "Let pip reach its package index once, so that it can be downloaded.",
+        _arm_wheel_name,
+    ),
     "gpu": Requirement(
         "an NVIDIA GPU",
         "Run on a machine that has one, with a CUDA build of PyTorch.",

@@ -6,6 +6,7 @@ include("${template}/cmake/wheels.cmake")
 
 option(AQLM_TORCH "Build the PyTorch library" ON)
 option(AQLM_EXECUTORCH "Build the ExecuTorch kernels" ON)
+option(AQLM_RUNNER "Build a C++ runner that has the kernels" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -14,22 +15,43 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra)
 
-add_library(aqlm_core STATIC core/direct.cpp core/linear.cpp core/lookup.cpp)
+set(paths core/paths/avx2.cpp core/paths/neon.cpp core/paths/portable.cpp)
+add_library(aqlm_core STATIC core/call.cpp core/floats.cpp core/linear.cpp ${paths})
 target_include_directories(aqlm_core PUBLIC "${PROJECT_SOURCE_DIR}" "${template}")
 target_compile_features(aqlm_core PUBLIC cxx_std_17)
-# Its vectors are explicit. Left alone, compilers turn the scalar lookups into slower
+# A multiplication fused in one copy of a loop and not in another would make the bits
+# depend on how the rows are divided.
+target_compile_options(aqlm_core PRIVATE -ffp-contract=off)
+# Their vectors are explicit. Left alone, compilers turn the scalar lookups into slower
 # lane inserts.
-set_source_files_properties(core/lookup.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize")
+set(scalar -fno-tree-vectorize -fno-tree-slp-vectorize)
+set_source_files_properties(${paths} PROPERTIES COMPILE_OPTIONS "${scalar}")
 
 if(AQLM_TORCH)
   find_torch()
   add_library(aqlm_torch SHARED torch/binding.cpp)
   target_link_libraries(aqlm_torch PRIVATE aqlm_core torch::stable)
+
+  # The tutorial's kernels, each one step nearer to the core's.
+  add_library(aqlm_steps SHARED steps/binding.cpp steps/steps.cpp)
+  target_link_libraries(aqlm_steps PRIVATE aqlm_core torch::stable)
+  set_source_files_properties(steps/steps.cpp PROPERTIES COMPILE_OPTIONS "${scalar}")
 endif()
 
 if(AQLM_EXECUTORCH)
   find_executorch()
-  add_library(aqlm_executorch SHARED executorch/binding.cpp)
-  target_link_libraries(aqlm_executorch PRIVATE aqlm_core executorch::runtime)
+  add_library(aqlm_binding OBJECT executorch/binding.cpp)
+  target_link_libraries(aqlm_binding PUBLIC aqlm_core executorch::runtime)
+  add_library(aqlm_executorch SHARED)
+  target_link_libraries(aqlm_executorch PRIVATE aqlm_binding)
+endif()
+
+if(AQLM_EXECUTORCH AND AQLM_RUNNER)
+  # begin: runner
+  file(GLOB runner CONFIGURE_DEPENDS "${template}/runner/*.cpp")
+  add_executable(aqlm_runner ${runner})
+  # aqlm_binding is an object library, so the linker cannot drop its registration.
+  target_link_libraries(aqlm_runner PRIVATE
+    aqlm_binding executorch::kernels_optimized executorch::backend_xnnpack)
+  # end: runner
 endif()

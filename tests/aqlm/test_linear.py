@@ -1,77 +1,146 @@
 import copy
+import os
+from unittest import mock
 
-import numpy as np
 import pytest
 import torch
+from aqlm_layers import assert_near, random_layer, reference, stored_as
+from helpers import run_python
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opsmith.aqlm import AQLMLinear, dequantize, load_executorch_kernels
+from opsmith.aqlm import AQLMLinear, dequantize
 
-
-def random_layer(rows, groups, books=2, bits=8, out_group=1, in_group=8):
-    torch.manual_seed(0)
-    half = 2 ** (bits - 1)
-    dtype = torch.int8 if bits <= 8 else torch.int16
-    return {
-        "codes": torch.randint(-half, half, (rows, groups, books), dtype=dtype),
-        "codebooks": torch.randn(books, 2**bits, out_group, in_group),
-        "scales": torch.rand(rows, 1, 1, 1) + 0.5,
-        "bias": torch.randn(rows * out_group),
-    }
-
-
-def reference(x, codes, codebooks, scales, bias):
-    """The definition, in NumPy and float64."""
-    books, entries = codebooks.shape[:2]
-    chosen = codebooks.double().numpy()[
-        np.arange(books), codes.long().numpy() % entries
-    ]
-    blocks = chosen.sum(axis=2) * scales.numpy()
-    weight = blocks.transpose(0, 2, 1, 3).reshape(len(bias), -1)
-    return torch.from_numpy(x.double().numpy() @ weight.T + bias.numpy())
-
-
-def assert_near(actual, expected):
-    assert actual.shape == expected.shape
-    assert (actual - expected).norm() <= 1e-5 * expected.norm()
+# What rounding the result to each dtype may cost.
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-11, torch.bfloat16: 2**-8}
 
 
 @given(
-    rows=st.integers(4, 100),
+    rows=st.integers(4, 100) | st.integers(1000, 2000),
     groups=st.integers(1, 40),
     books=st.integers(1, 5),
-    bits=st.sampled_from([1, 3, 7, 8, 8, 8, 9, 12, 16]),
+    bits=st.integers(1, 16) | st.just(8),
     out_group=st.sampled_from([1, 1, 1, 3]),
-    in_group=st.sampled_from([1, 3, 8, 16]),
-    leading=st.lists(st.integers(0, 3), max_size=3),
+    in_group=st.sampled_from([1, 3, 8, 8, 16]),
+    leading=st.lists(st.integers(0, 5), max_size=3),
+    dtypes=st.tuples(*[st.sampled_from(list(TOLERANCES))] * 2),
+    path=st.sampled_from(["", "portable"]),
 )
-def test_every_scheme_matches_the_definition(leading, **scheme):
+def test_every_scheme_matches_the_definition(leading, dtypes, path, **scheme):
+    tensors = stored_as(dtypes[0], random_layer(**scheme))
+    layer = AQLMLinear.from_codes(**tensors)
+    x = torch.randn(*leading, 2 * layer.in_features).to(dtypes[1])[..., ::2]
+    with mock.patch.dict(os.environ, OPSMITH_AQLM_PATH=path):
+        result = layer(x)
+    assert result.dtype == x.dtype
+    assert_near(result, reference(x, **tensors), TOLERANCES[x.dtype])
+    for name, tensor in layer.state_dict().items():
+        assert torch.equal(tensor, tensors[name])
+
+
+@pytest.mark.parametrize("tokens", [1, 140])
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        {"groups": 3584, "rows": 300},
+        {"groups": 9, "rows": 3000, "books": 8, "in_group": 32},
+        {"groups": 40, "rows": 1100, "books": 1, "bits": 16, "in_group": 16},
+        {
+            "groups": 2,
+            "rows": 5,
+            "books": 19,
+            "bits": 2,
+            "in_group": 300,
+            "out_group": 70,
+        },
+    ],
+)
+def test_large_layers_and_groups_match_the_definition(scheme, tokens):
     tensors = random_layer(**scheme)
     layer = AQLMLinear.from_codes(**tensors)
-    x = torch.randn(*leading, 2 * layer.in_features)[..., ::2]
+    x = torch.randn(tokens, layer.in_features)
     assert_near(layer(x), reference(x, **tensors))
-    assert torch.equal(layer.state_dict()["codes"], tensors["codes"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_are_read_and_rounded_as_pytorch_does(dtype):
+    x = torch.arange(-(2**15), 2**15).short().view(dtype)[:, None]  # Every value.
+    factors = torch.tensor([1, 1.5, 0.37, 1e-3, 300])
+    codes, ones = torch.zeros(5, 1, 1).char(), torch.ones(1, 2, 1, 1)
+    layer = AQLMLinear.from_codes(codes, ones, factors.reshape(5, 1, 1, 1))
+    expected = (x.float() * factors).to(dtype)
+    torch.testing.assert_close(layer(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_layer_can_be_cast(dtype):
+    tensors, x = random_layer(600, 9), torch.randn(72).to(dtype)
+    layer = AQLMLinear.from_codes(**tensors).to(dtype)
+    assert_near(layer(x), reference(x, **stored_as(dtype, tensors)), TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("scheme", [{}, {"books": 1, "bits": 16}, {"out_group": 2}])
-def test_dequantize_agrees_with_the_aqlm_package(scheme):
-    from aqlm.utils import _dequantize_weight, unpack_int_data
+def test_the_aqlm_package_agrees(scheme):
+    from aqlm.inference_kernels.dequantization import dequantize_gemm
 
-    codes, codebooks, scales, _ = random_layer(20, 6, **scheme).values()
-    unsigned = unpack_int_data(codes, scheme.get("bits", 8))
-    expected = _dequantize_weight(unsigned, codebooks, scales)
-    torch.testing.assert_close(dequantize(codes, codebooks, scales), expected)
+    tensors = random_layer(400, 6, **scheme)
+    x = torch.eye(48)
+    expected = dequantize_gemm(x, **tensors)
+    assert_near(AQLMLinear.from_codes(**tensors)(x), expected)
+    bias = tensors.pop("bias")
+    assert_near(dequantize(**tensors).T + bias, expected)
 
 
-def test_the_thread_count_changes_no_bit():
-    layer = AQLMLinear.from_codes(**random_layer(1000, 150))
-    x, before, results = torch.randn(3, 1200), torch.get_num_threads(), []
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize(
+    ("precision", "bits"), [("exact", 8), ("fast", 8), ("exact", 12)]
+)
+def test_the_thread_count_changes_no_bit(precision, bits, tokens):
+    layer = AQLMLinear.from_codes(
+        **random_layer(3000, 150, bits=bits), precision=precision
+    )
+    x = torch.randn(tokens, 1200, requires_grad=True)
+    before, results = torch.get_num_threads(), []
     for threads in (1, 2, 3, 7):
         torch.set_num_threads(threads)
-        results.append(layer(x))
+        out = layer(x)
+        results.append(torch.cat([out, *torch.autograd.grad(out, x, out)], dim=1))
     torch.set_num_threads(before)
     assert all(torch.equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize(
+    ("books", "bits", "in_group"),
+    [(2, 8, 8), (1, 8, 8), (8, 8, 32), (1, 16, 8), (1, 16, 16)],
+)
+def test_a_layer_is_little_larger_than_its_checkpoint(books, bits, in_group):
+    tensors = random_layer(11008, 4096 // in_group, books, bits, 1, in_group)
+    tensors = stored_as(torch.float16, tensors)
+    layer = AQLMLinear.from_codes(**tensors)
+    layer(torch.zeros(4096))
+    loose = [value for value in vars(layer).values() if torch.is_tensor(value)]
+    held = sum(t.untyped_storage().nbytes() for t in [*layer.buffers(), *loose])
+    assert held <= 1.1 * sum(tensor.nbytes for tensor in tensors.values())
+
+
+def test_no_call_forms_the_dense_matrix():
+    growth = run_python("""
+        import re, pathlib, torch
+        from opsmith.aqlm import AQLMLinear
+
+        def kilobytes(field):
+            status = pathlib.Path("/proc/self/status").read_text()
+            return int(re.search(field + r":\\s*(\\d+)", status)[1])
+
+        torch.set_num_threads(2)
+        codes = torch.zeros(11008, 512, 2, dtype=torch.int8)
+        layer = AQLMLinear.from_codes(codes, torch.ones(2, 256, 1, 8), torch.ones(11008, 1, 1, 1))
+        before = kilobytes("VmRSS")
+        for tokens in (1, 32):
+            layer(torch.ones(tokens, 4096, requires_grad=True)).sum().backward()
+        print(kilobytes("VmHWM") - before)
+    """)
+    assert int(growth) * 1024 < 4096 * 11008  # A quarter of the float32 matrix.
 
 
 def test_a_state_dict_loads_into_another_layer():
@@ -109,12 +178,21 @@ def test_inconsistent_tensors_are_refused(change, message):
     ("position", "value", "message"),
     [
         (0, torch.zeros(24), "x must have 32 features"),
-        (0, torch.zeros(()), "x must end in whole groups"),
-        (0, torch.zeros(32).double(), "x must have dtype Float, got Double"),
+        (0, torch.zeros(()), "x must have 32 features"),
+        (
+            0,
+            torch.zeros(32).double(),
+            "x must have dtype Float, Half or BFloat16, got Double",
+        ),
         (1, torch.zeros(1, 2, 16, 32).byte(), "codes must have the packed shape"),
         (1, torch.zeros(1, 1, 16, 32).short(), "codes must have dtype uint8"),
         (2, torch.zeros(2, 3, 1, 8), "entries, got 3"),
         (4, torch.zeros(7), "bias must have shape"),
+        (2, torch.zeros(2, 256, 1, 8).int(), "codebooks must have dtype Float"),
+        (3, torch.zeros(0, 1, 1, 1), "scales must have shape"),
+        (5, 0, "in_features must be a multiple of the group size 8"),
+        (5, 2**62, "in_features must be a multiple of the group size 8"),
+        (7, "rough", "precision must be 'exact' or 'fast', got 'rough'"),
         (6, 99, "packed format 99"),
     ],
 )
@@ -126,26 +204,7 @@ def test_the_operator_checks_its_own_arguments(position, value, message):
         torch.ops.opsmith.aqlm_linear(*arguments)
 
 
-def test_backward_raises_rather_than_dropping_the_gradient():
-    layer = AQLMLinear.from_codes(**random_layer(8, 4))
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        layer(torch.ones(32, requires_grad=True)).sum().backward()
-
-
-@pytest.mark.parametrize("scheme", [{}, {"bits": 10, "out_group": 2}])
-def test_a_program_matches_the_definition_and_refuses_another_width(scheme):
-    from executorch.exir import to_edge_transform_and_lower
-    from executorch.runtime import Runtime
-
-    tensors = random_layer(300, 21, **scheme)
-    shapes = ({0: torch.export.Dim("tokens", max=9)},)
-    layer = AQLMLinear.from_codes(**tensors)
-    exported = torch.export.export(layer, (torch.zeros(2, 168),), dynamic_shapes=shapes)
-    program = to_edge_transform_and_lower(exported).to_executorch().buffer
-    load_executorch_kernels()
-    method = Runtime.get().load_program(program).load_method("forward")
-    for tokens in (1, 9):
-        x = torch.randn(tokens, 168)
-        assert_near(method.execute([x])[0], reference(x, **tensors))
-    with pytest.raises(RuntimeError, match="0x12"):
-        method.execute([torch.zeros(2, 160)])
+def test_an_unknown_path_is_refused(monkeypatch):
+    monkeypatch.setenv("OPSMITH_AQLM_PATH", "sse9")
+    with pytest.raises(RuntimeError, match=r"no path 'sse9'; choose .*'portable'"):
+        AQLMLinear.from_codes(**random_layer(8, 4))(torch.zeros(32))

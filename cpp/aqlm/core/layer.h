@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "core/floats.h"
+
 namespace aqlm {
 
 // begin: format
@@ -23,10 +25,10 @@ inline int64_t divide_up(int64_t count, int64_t step) {
 }
 
 struct Layer {
-  const void* codes;       // Packed. One byte each, or two past 256 entries.
-  const float* codebooks;  // [books][entries][out_group][in_group]
-  const float* scales;     // [rows]
-  const float* bias;       // [rows * out_group], or null.
+  const void* codes;  // Packed. One byte each, or two past 256 entries.
+  Floats codebooks;   // [books][entries][out_group][in_group]
+  Floats scales;      // [rows]
+  Floats bias;        // [rows * out_group], or null.
   int64_t books;
   int64_t entries;  // A power of two. Codes are read modulo this.
   int64_t out_group;
@@ -39,26 +41,13 @@ struct Layer {
   int64_t columns() const { return groups * books; }
   int64_t tiles() const { return divide_up(columns(), kTileColumns); }
   int64_t blocks() const { return divide_up(rows, kBlockRows); }
+  int64_t entry_floats() const { return out_group * in_group; }
+  bool has_byte_codes() const { return entries <= kByteCodes; }
 
   // Where the codes of one block of one tile start.
   int64_t code_offset(int64_t tile, int64_t block) const {
     return (tile * blocks() + block) * kBlockCodes;
   }
-
-  // Turns a sum of codebook products into the value of an output.
-  float finish(int64_t output, float sum) const {
-    const float scaled = sum * scales[output / out_group];
-    return bias ? scaled + bias[output] : scaled;
-  }
-};
-
-// One worker's part of a call: every token, and the blocks in [first_block, end_block).
-struct Share {
-  const float* x;
-  float* out;
-  int64_t tokens;
-  int64_t first_block;
-  int64_t end_block;
 };
 
 }  // namespace aqlm

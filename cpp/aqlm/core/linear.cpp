@@ -1,8 +1,6 @@
 #include "core/linear.h"
 
-#include <algorithm>
-
-#include "core/kernels.h"
+#include <cstdlib>
 
 namespace aqlm {
 namespace {
@@ -11,12 +9,8 @@ using support::Shape;
 using support::Status;
 
 constexpr int64_t kMaxEntries = 1 << 16;
-// Below this many codes, waking another thread costs more than it saves.
-constexpr int64_t kMinCodesPerWorker = 1 << 15;
-
-bool uses_tables(const Layer& layer) {
-  return layer.entries <= kByteCodes && layer.out_group == 1;
-}
+// Below this many cycles of work, waking another thread costs more than it saves.
+constexpr double kMinCyclesPerWorker = 30'000;
 
 Status check_codebooks(const Shape& shape) {
   if (shape.rank != 4 || shape.numel() == 0) {
@@ -33,45 +27,51 @@ Status check_codebooks(const Shape& shape) {
 }
 
 Status describe_layer(const Arguments& arguments, Layer& layer) {
-  const Shape& x = arguments.x.shape;
   const Shape& codebooks = arguments.codebooks.shape;
+  const Shape& scales = arguments.scales.shape;
   const Status status = check_codebooks(codebooks);
   if (!status.ok()) return status;
-  if (x.rank == 0 || x[-1] == 0 || x[-1] % codebooks[3] != 0) {
-    return Status::invalid("x must end in whole groups of %" PRId64 ", got shape %s",
-                           codebooks[3], x.text().c_str());
+  // The upper bound keeps the sizes that follow from overflowing.
+  if (arguments.in_features <= 0 || arguments.in_features > INT32_MAX ||
+      arguments.in_features % codebooks[3] != 0) {
+    return Status::invalid("in_features must be a multiple of the group size %" PRId64
+                           " between 1 and 2^31 - 1, got %" PRId64,
+                           codebooks[3], arguments.in_features);
   }
-  if (arguments.scales.shape != Shape{4, {arguments.scales.numel(), 1, 1, 1}}) {
+  if (scales.numel() == 0 || scales != Shape{4, {scales.numel(), 1, 1, 1}}) {
     return Status::invalid("scales must have shape [rows, 1, 1, 1], got %s",
-                           arguments.scales.shape.text().c_str());
+                           scales.text().c_str());
   }
   layer.codes = arguments.codes.data;
-  layer.codebooks = arguments.codebooks.data;
-  layer.scales = arguments.scales.data;
-  layer.bias = arguments.bias ? arguments.bias->data : nullptr;
+  layer.codebooks = arguments.codebooks;
+  layer.scales = arguments.scales;
+  layer.bias = arguments.bias ? Floats(*arguments.bias) : Floats();
   layer.books = codebooks[0];
   layer.entries = codebooks[1];
   layer.out_group = codebooks[2];
   layer.in_group = codebooks[3];
-  layer.groups = x[-1] / layer.in_group;
-  layer.rows = arguments.scales.numel();
+  layer.groups = arguments.in_features / layer.in_group;
+  layer.rows = scales.numel();
   return Status::success();
 }
 
 Status check_against(const Layer& layer, const Arguments& arguments) {
-  if (arguments.in_features != layer.in_features()) {
-    return Status::invalid("x must have %" PRId64 " features, got shape %s",
-                           arguments.in_features, arguments.x.shape.text().c_str());
+  const Shape& x = arguments.x.shape;
+  const int64_t width =
+      arguments.transposed ? layer.out_features() : layer.in_features();
+  if (x.rank == 0 || x[-1] != width) {
+    return Status::invalid("x must have %" PRId64 " features, got shape %s", width,
+                           x.text().c_str());
   }
   const Shape packed{4, {layer.tiles(), layer.blocks(), kTileColumns, kBlockRows}};
   if (arguments.codes.shape != packed) {
     return Status::invalid("codes must have the packed shape %s, got %s",
                            packed.text().c_str(), arguments.codes.shape.text().c_str());
   }
-  if (arguments.bytes_per_code != (layer.entries <= kByteCodes ? 1 : 2)) {
-    return Status::invalid(
-        "codes must have dtype %s for codebooks of %" PRId64 " entries",
-        layer.entries <= kByteCodes ? "uint8" : "int16", layer.entries);
+  if (arguments.bytes_per_code != (layer.has_byte_codes() ? 1 : 2)) {
+    return Status::invalid("codes must have dtype %s for codebooks of %" PRId64
+                           " entries",
+                           layer.has_byte_codes() ? "uint8" : "int16", layer.entries);
   }
   const Shape outputs{1, {layer.out_features()}};
   if (arguments.bias && arguments.bias->shape != outputs) {
@@ -81,7 +81,31 @@ Status check_against(const Layer& layer, const Arguments& arguments) {
   return Status::success();
 }
 
+Status choose_kernel(std::string_view name, Plan& plan) {
+  const Path* best = avx2_path() ? avx2_path() : neon_path();
+  const Path* path = best && name != "portable" ? best : portable_path();
+  if (!name.empty() && name != path->name) {
+    return Status::invalid("this CPU has no path '%.*s'; choose %s%s'portable'",
+                           static_cast<int>(name.size()), name.data(),
+                           avx2_path() ? "'avx2' or " : "",
+                           neon_path() ? "'neon' or " : "");
+  }
+  // The choice ignores the thread count, or the bits of the result would follow it.
+  plan.kernel = &path->kernels.front();
+  for (const Kernel& kernel : path->kernels) {
+    if (kernel.name && kernel.cost(plan.call) < plan.kernel->cost(plan.call)) {
+      plan.kernel = &kernel;
+    }
+  }
+  return Status::success();
+}
+
 }  // namespace
+
+std::string_view path_from_environment() {
+  const char* name = std::getenv("OPSMITH_AQLM_PATH");
+  return name ? name : "";
+}
 
 Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan) {
   if (arguments.format != kFormat) {
@@ -89,37 +113,51 @@ Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan) {
                            ", and this kernel reads format %" PRId64,
                            arguments.format, kFormat);
   }
-  if (arguments.precision != "exact") {
-    return Status::invalid("precision must be 'exact', got '%.*s'",
+  if (arguments.precision != "exact" && arguments.precision != "fast") {
+    return Status::invalid("precision must be 'exact' or 'fast', got '%.*s'",
                            static_cast<int>(arguments.precision.size()),
                            arguments.precision.data());
   }
-  const Layer& layer = plan.layer;
-  Status status = describe_layer(arguments, plan.layer);
+  Call& call = plan.call;
+  const Layer& layer = call.layer;
+  Status status = describe_layer(arguments, call.layer);
   if (status.ok()) status = check_against(layer, arguments);
   if (!status.ok()) return status;
 
-  plan.x = arguments.x.data;
-  plan.tokens = arguments.x.numel() / layer.in_features();
+  call.x = arguments.x;
+  call.tokens = arguments.x.shape.numel() / arguments.x.shape[-1];
+  call.fast = arguments.precision == "fast";
+  call.transposed = arguments.transposed;
+  status = choose_kernel(arguments.path, plan);
+  if (!status.ok()) return status;
+
   plan.out_shape = arguments.x.shape;
-  plan.out_shape[-1] = layer.out_features();
-  const int64_t worthwhile = plan.tokens * arguments.codes.numel() / kMinCodesPerWorker;
-  plan.workers = std::max<int64_t>(1, std::min({threads, layer.blocks(), worthwhile}));
-  plan.floats_per_worker = uses_tables(layer) ? lookup_scratch_floats(layer) : 0;
+  plan.out_shape[-1] = call.transposed ? layer.in_features() : layer.out_features();
+  const double worthwhile =
+      plan.kernel->cost(call) * layer.groups / kMinCyclesPerWorker;
+  const double most = std::min(threads, call.parts());
+  plan.workers = static_cast<int64_t>(std::max(1.0, std::min(worthwhile, most)));
+  // One line more, since the caller's scratch may start anywhere in a cache line.
+  plan.floats_per_worker =
+      plan.kernel->scratch_floats(call, divide_up(call.parts(), plan.workers)) +
+      kLineFloats;
   return Status::success();
 }
 
-// Workers own disjoint rows, so no two ever write the same output.
+// begin: workers
+// Workers own disjoint outputs, so no two ever write to the same place.
 void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
-                 float* out) {
-  const Layer& layer = plan.layer;
-  const Share share{plan.x, out, plan.tokens, layer.blocks() * first / plan.workers,
-                    layer.blocks() * end / plan.workers};
-  if (uses_tables(layer)) {
-    lookup_kernel(layer, share, scratch + first * plan.floats_per_worker);
-  } else {
-    direct_kernel(layer, share);
+                 void* out) {
+  const Call& call = plan.call;
+  if (call.tokens == 0) return;
+  scratch += -reinterpret_cast<uintptr_t>(scratch) % kLineBytes / sizeof(float);
+  for (int64_t worker = first; worker < end; ++worker) {
+    const Range parts{call.parts() * worker / plan.workers,
+                      call.parts() * (worker + 1) / plan.workers};
+    plan.kernel->run(call, parts, scratch + worker * plan.floats_per_worker,
+                     {out, call.x.type});
   }
 }
+// end: workers
 
 }  // namespace aqlm

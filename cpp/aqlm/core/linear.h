@@ -5,28 +5,52 @@
 #include <optional>
 #include <string_view>
 
-#include "core/layer.h"
+#include "core/call.h"
 #include "support/status.h"
 #include "support/view.h"
 
 namespace aqlm {
 
+// A dense tensor of float32, float16 or bfloat16.
+struct FloatTensor : Floats {
+  FloatTensor() = default;
+  FloatTensor(const void* data, const support::Shape& shape,
+              FloatType type = FloatType::Float32)
+      : Floats{data, type}, shape(shape) {}
+  FloatTensor(const support::Input& input) : FloatTensor(input.data, input.shape) {}
+
+  support::Shape shape;
+};
+
+// Both frameworks give their dtypes these names. A binding refuses the other dtypes.
+template <typename Dtype>
+FloatType float_type(Dtype dtype) {
+  if (dtype == Dtype::Half) return FloatType::Float16;
+  return dtype == Dtype::BFloat16 ? FloatType::BFloat16 : FloatType::Float32;
+}
+
+// The path that $OPSMITH_AQLM_PATH names, or nothing.
+std::string_view path_from_environment();
+
 struct Arguments {
-  support::Input x;
+  FloatTensor x;
   support::View<const void> codes;
   int64_t bytes_per_code;
-  support::Input codebooks;
-  support::Input scales;
-  std::optional<support::Input> bias;
+  FloatTensor codebooks;
+  FloatTensor scales;
+  std::optional<FloatTensor> bias;
   int64_t in_features;  // The padded codes do not tell.
   int64_t format;
   std::string_view precision;
+  // Computes x @ W, which is the gradient of the input, and takes no bias.
+  bool transposed = false;
+  // "avx2", "neon" or "portable". Empty means the best that this CPU has.
+  std::string_view path = {};
 };
 
 struct Plan {
-  Layer layer;
-  const float* x;
-  int64_t tokens;
+  Call call;
+  const Kernel* kernel;
   support::Shape out_shape;
   int64_t workers;
   int64_t floats_per_worker;
@@ -34,13 +58,14 @@ struct Plan {
   int64_t scratch_floats() const { return workers * floats_per_worker; }
 };
 
-// Checks that the arguments agree with one another, and divides the work among at
-// most `threads` workers.
+// Checks that the arguments agree with one another, chooses a kernel, and divides the
+// work among at most `threads` workers.
 support::Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan);
 
 // Does the work of workers [first, end). Calls for disjoint ranges may run at once,
-// and the result has the same bits however many workers there are.
+// and the result has the same bits however many workers there are. `out` has the
+// element type of x.
 void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
-                 float* out);
+                 void* out);
 
 }  // namespace aqlm

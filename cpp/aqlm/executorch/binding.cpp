@@ -14,7 +14,20 @@ using support::input;
 using support::ScalarType;
 using support::Tensor;
 
-constexpr size_t kCacheLine = 64;
+support::Status check_floats(const char* name, const Tensor& tensor) {
+  const ScalarType dtype = tensor.scalar_type();
+  if (float_type(dtype) == FloatType::Float32 && dtype != ScalarType::Float) {
+    return support::Status::invalid(
+        "%s must have dtype Float, Half or BFloat16, got %s", name,
+        executorch::runtime::toString(dtype));
+  }
+  return check_dense(name, tensor, dtype);
+}
+
+FloatTensor floats(const Tensor& tensor) {
+  return {tensor.const_data_ptr(), support::Shape::from(tensor.sizes()),
+          float_type(tensor.scalar_type())};
+}
 
 Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
                    const Tensor& codes, const Tensor& codebooks, const Tensor& scales,
@@ -22,33 +35,41 @@ Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
                    int64_t format, std::string_view precision, Tensor& out) {
   const bool wide = codes.scalar_type() == ScalarType::Short;
   const ScalarType code_type = wide ? ScalarType::Short : ScalarType::Byte;
-  if (failed(context, check_dense("x", x)) ||
+  if (failed(context, check_floats("x", x)) ||
       failed(context, check_dense("codes", codes, code_type)) ||
-      failed(context, check_dense("codebooks", codebooks)) ||
-      failed(context, check_dense("scales", scales)) ||
-      failed(context, check_dense("bias", bias))) {
+      failed(context, check_floats("codebooks", codebooks)) ||
+      failed(context, check_floats("scales", scales)) ||
+      (bias && failed(context, check_floats("bias", *bias)))) {
     return out;
   }
-  const Arguments arguments{
-      input(x),    input<void>(codes), wide ? 2 : 1, input(codebooks), input(scales),
-      input(bias), in_features,        format,       precision};
+  const Arguments arguments{floats(x),
+                            input<void>(codes),
+                            wide ? 2 : 1,
+                            floats(codebooks),
+                            floats(scales),
+                            bias ? std::optional(floats(*bias)) : std::nullopt,
+                            in_features,
+                            format,
+                            precision,
+                            /*transposed=*/false,
+                            path_from_environment()};
 
   // begin: threads
   Plan plan;
   const int64_t threads = executorch::extension::get_thread_count();
-  if (failed(context, make_plan(arguments, threads, plan))) return out;
-  if (failed(context, support::resize("out", out, plan.out_shape))) return out;
-
-  float* scratch = nullptr;
-  if (const size_t bytes = plan.scratch_floats() * sizeof(float); bytes > 0) {
-    // The runtime takes this memory back when the kernel returns.
-    const auto memory = context.allocate_temp(bytes, kCacheLine);
-    ET_KERNEL_CHECK_MSG(context, memory.ok(), MemoryAllocationFailed, out,
-                        "the temp allocator cannot supply %zu bytes", bytes);
-    scratch = static_cast<float*>(memory.get());
+  if (failed(context, make_plan(arguments, threads, plan)) ||
+      failed(context, support::resize("out", out, plan.out_shape, x.scalar_type()))) {
+    return out;
   }
+
+  // The runtime takes this memory back when the kernel returns.
+  const size_t bytes = plan.scratch_floats() * sizeof(float);
+  const auto scratch = context.allocate_temp(bytes, alignof(float));
+  ET_KERNEL_CHECK_MSG(context, scratch.ok(), MemoryAllocationFailed, out,
+                      "the temp allocator cannot supply %zu bytes", bytes);
   const auto work = [&](int64_t first, int64_t end) {
-    run_workers(plan, first, end, scratch, out.mutable_data_ptr<float>());
+    run_workers(plan, first, end, static_cast<float*>(*scratch),
+                out.mutable_data_ptr());
   };
   if (!executorch::extension::parallel_for(0, plan.workers, 1, work)) {
     context.fail(Error::Internal);

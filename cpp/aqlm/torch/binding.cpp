@@ -1,4 +1,5 @@
 // Registers opsmith::aqlm_linear with PyTorch, through the stable ABI.
+#include <memory>
 #include <string>
 
 #include "core/linear.h"
@@ -11,18 +12,33 @@ using support::input;
 using support::ScalarType;
 using support::Tensor;
 
-Tensor linear_cpu(Tensor x, Tensor codes, Tensor codebooks, Tensor scales,
-                  std::optional<Tensor> bias, int64_t in_features, int64_t format,
-                  std::string precision) {
+// Checks an argument, and replaces it with a dense copy if it needs one.
+FloatTensor floats(const char* name, Tensor& tensor) {
+  const ScalarType dtype = tensor.scalar_type();
+  const FloatType type = float_type(dtype);
+  STD_TORCH_CHECK(type != FloatType::Float32 || dtype == ScalarType::Float, name,
+                  " must have dtype Float, Half or BFloat16, got ",
+                  torch::headeronly::toString(dtype));
+  tensor = support::dense(name, tensor, dtype);
+  return {tensor.const_data_ptr(), support::Shape::from(tensor.sizes()), type};
+}
+
+Tensor multiply(Tensor& x, Tensor& codes, Tensor& codebooks, Tensor& scales,
+                std::optional<Tensor> bias, int64_t in_features, int64_t format,
+                std::string_view precision, bool transposed) {
   const bool wide = codes.scalar_type() == ScalarType::Short;
-  x = support::dense("x", x);
   codes = support::dense("codes", codes, wide ? ScalarType::Short : ScalarType::Byte);
-  codebooks = support::dense("codebooks", codebooks);
-  scales = support::dense("scales", scales);
-  bias = support::dense("bias", bias);
-  const Arguments arguments{
-      input(x),    input<void>(codes), wide ? 2 : 1, input(codebooks), input(scales),
-      input(bias), in_features,        format,       precision};
+  const Arguments arguments{floats("x", x),
+                            input<void>(codes),
+                            wide ? 2 : 1,
+                            floats("codebooks", codebooks),
+                            floats("scales", scales),
+                            bias ? std::optional(floats("bias", *bias)) : std::nullopt,
+                            in_features,
+                            format,
+                            precision,
+                            transposed,
+                            path_from_environment()};
 
   // begin: threads
   Plan plan;
@@ -30,15 +46,27 @@ Tensor linear_cpu(Tensor x, Tensor codes, Tensor codebooks, Tensor scales,
       make_plan(arguments, torch::stable::get_num_threads(), plan);
   STD_TORCH_CHECK(status.ok(), status.message());
 
-  const Tensor out = support::allocate(plan.out_shape);
-  const Tensor scratch = support::allocate({1, {plan.scratch_floats()}});
-  float* out_data = support::output(out).data;
-  float* scratch_data = support::output(scratch).data;
+  const Tensor out = support::allocate(plan.out_shape, x.scalar_type());
+  const std::unique_ptr<float[]> scratch(new float[plan.scratch_floats()]);
+  void* out_data = out.mutable_data_ptr();
   torch::stable::parallel_for(0, plan.workers, 1, [&](int64_t first, int64_t end) {
-    run_workers(plan, first, end, scratch_data, out_data);
+    run_workers(plan, first, end, scratch.get(), out_data);
   });
   // end: threads
   return out;
+}
+
+Tensor linear_cpu(Tensor x, Tensor codes, Tensor codebooks, Tensor scales,
+                  std::optional<Tensor> bias, int64_t in_features, int64_t format,
+                  std::string precision) {
+  return multiply(x, codes, codebooks, scales, std::move(bias), in_features, format,
+                  precision, false);
+}
+
+Tensor transposed_cpu(Tensor x, Tensor codes, Tensor codebooks, Tensor scales,
+                      int64_t in_features, int64_t format) {
+  return multiply(x, codes, codebooks, scales, std::nullopt, in_features, format,
+                  "exact", true);
 }
 
 }  // namespace
@@ -52,11 +80,15 @@ STABLE_TORCH_LIBRARY_FRAGMENT(opsmith, m) {
       "aqlm_linear.out(Tensor x, Tensor codes, Tensor codebooks, Tensor scales, "
       "Tensor? bias, int in_features, int format, str precision, *, Tensor(a!) out) "
       "-> Tensor(a!)");
+  m.def(
+      "aqlm_linear_transposed(Tensor x, Tensor codes, Tensor codebooks, Tensor scales, "
+      "int in_features, int format) -> Tensor");
 }
 // end: schema
 
 STABLE_TORCH_LIBRARY_IMPL(opsmith, CPU, m) {
   m.impl("aqlm_linear", TORCH_BOX(&linear_cpu));
+  m.impl("aqlm_linear_transposed", TORCH_BOX(&transposed_cpu));
 }
 
 }  // namespace aqlm

@@ -8,7 +8,8 @@ from opsmith.aqlm.checkpoint import check_layer
 from opsmith.aqlm.operator import load_torch_kernels
 from opsmith.aqlm.packing import FORMAT, pack_codes, unpack_codes
 
-_PRECISIONS = ("exact",)
+_PRECISIONS = ("exact", "fast")
+_HALF_DTYPES = (torch.float16, torch.bfloat16)
 
 
 class AQLMLinear(torch.nn.Module):
@@ -16,6 +17,8 @@ class AQLMLinear(torch.nn.Module):
 
     Make one with :meth:`from_codes`. The codes are held once, packed for the
     kernel; ``state_dict()`` and ``load_state_dict()`` use the checkpoint's layout.
+    ``x`` may be float32, float16 or bfloat16, and the result has its dtype. The
+    weights are frozen, and gradients flow through them to ``x``.
     """
 
     codes: torch.Tensor
@@ -46,7 +49,10 @@ class AQLMLinear(torch.nn.Module):
         self.out_features = rows * out_group
         self.precision = precision
         self.register_buffer("codes", pack_codes(codes, self._entries))
-        self.register_buffer("codebooks", _float_copy(codebooks))
+        # Widening a large codebook would cost memory, and misses in the cache.
+        stays_half = self._entries > 256 and codebooks.dtype in _HALF_DTYPES
+        dtype = codebooks.dtype if stays_half else torch.float32
+        self.register_buffer("codebooks", _float_copy(codebooks, dtype))
         self.register_buffer("scales", _float_copy(scales))
         self.register_buffer("bias", None if bias is None else _float_copy(bias))
 
@@ -69,7 +75,8 @@ class AQLMLinear(torch.nn.Module):
         :param scales: ``[out/out_group, 1, 1, 1]``.
         :param bias: ``[out]``, or ``None``.
         :param precision: ``"exact"`` keeps within 1e-5 relative of dequantizing and
-            multiplying in float32.
+            multiplying in float32. ``"fast"`` keeps within 1.5%, and is quicker for
+            a few tokens through a large layer with 8-bit codes.
         """
         return cls(codes, codebooks, scales, bias, precision=precision)
 
@@ -90,7 +97,8 @@ class AQLMLinear(torch.nn.Module):
         scheme = f"{self._codes_shape[2]}x{self._entries.bit_length() - 1}"
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"scheme={scheme}, bias={self.bias is not None}"
+            f"scheme={scheme}, bias={self.bias is not None}, "
+            f"precision={self.precision}"
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -122,5 +130,7 @@ class AQLMLinear(torch.nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _float_copy(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().to(torch.float32, copy=True).contiguous()
+def _float_copy(
+    tensor: torch.Tensor, dtype: torch.dtype = torch.float32
+) -> torch.Tensor:
+    return tensor.detach().to(dtype, copy=True).contiguous()

@@ -1,6 +1,7 @@
 """Build, load and describe ``opsmith::aqlm_linear``."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -12,8 +13,12 @@ from opsmith.paths import cpp_dir
 def load_torch_kernels() -> None:
     """Register the operator with PyTorch, compiling it on first use."""
     build_project(cpp_dir("aqlm"), targets=["aqlm_torch"]).load("aqlm_torch")
-    torch.library.register_fake("opsmith::aqlm_linear", _fake_linear)
-    torch.library.register_autograd("opsmith::aqlm_linear", _refuse_backward)
+    for name, fake, backward in (
+        ("opsmith::aqlm_linear", _fake_linear, _linear_backward),
+        ("opsmith::aqlm_linear_transposed", _fake_transposed, _transposed_backward),
+    ):
+        torch.library.register_fake(name, fake)
+        torch.library.register_autograd(name, backward, setup_context=_save_layer)
 
 
 def load_executorch_kernels() -> None:
@@ -31,15 +36,58 @@ def _fake_linear(
     format: int,
     precision: str,
 ) -> torch.Tensor:
+    return _fake_product(x, in_features, scales.shape[0] * codebooks.shape[2])
+
+
+def _fake_transposed(
+    x: torch.Tensor,
+    codes: torch.Tensor,
+    codebooks: torch.Tensor,
+    scales: torch.Tensor,
+    in_features: int,
+    format: int,
+) -> torch.Tensor:
+    return _fake_product(x, scales.shape[0] * codebooks.shape[2], in_features)
+
+
+def _fake_product(x: torch.Tensor, summed: int, kept: int) -> torch.Tensor:
     torch._check(
-        x.dim() > 0 and x.shape[-1] == in_features,
-        lambda: f"x must have {in_features} features, got shape {list(x.shape)}",
+        x.dim() > 0 and x.shape[-1] == summed,
+        lambda: f"x must have {summed} features, got shape {list(x.shape)}",
     )
-    return x.new_empty(*x.shape[:-1], scales.shape[0] * codebooks.shape[2])
+    return x.new_empty((*x.shape[:-1], kept))
 
 
-def _refuse_backward(context: object, gradient: torch.Tensor) -> None:
-    # Without this PyTorch would only warn, and drop the gradient.
-    raise NotImplementedError(
-        "opsmith::aqlm_linear has no gradient; it is for inference."
+def _save_layer(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    # The product is linear in x, so its gradient does not need x.
+    ctx.save_for_backward(*inputs[1:4])
+    ctx.in_features, ctx.format = (value for value in inputs if isinstance(value, int))
+
+
+def _linear_backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+    layer = _frozen_layer(ctx)
+    of_x = of_bias = None
+    if ctx.needs_input_grad[0]:
+        of_x = torch.ops.opsmith.aqlm_linear_transposed(
+            gradient, *layer, ctx.in_features, ctx.format
+        )
+    if ctx.needs_input_grad[4]:
+        of_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0, dtype=torch.float32)
+    return of_x, None, None, None, of_bias, None, None, None
+
+
+def _transposed_backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+    of_x = torch.ops.opsmith.aqlm_linear(
+        gradient, *_frozen_layer(ctx), None, ctx.in_features, ctx.format, "exact"
     )
+    return of_x, None, None, None, None, None
+
+
+def _frozen_layer(ctx: Any) -> tuple[torch.Tensor, ...]:
+    # Returning None for these would drop their gradients without a word.
+    if any(ctx.needs_input_grad[2:4]):
+        raise NotImplementedError(
+            "opsmith::aqlm_linear has no gradient for codebooks or scales; "
+            "set their requires_grad to False."
+        )
+    return tuple(ctx.saved_tensors)

@@ -1,0 +1,114 @@
+// What linear.cpp and the kernels know of each other.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "core/layer.h"
+
+namespace aqlm {
+
+inline constexpr int64_t kLanes = 8;  // Floats in a vector.
+inline constexpr int64_t kBatch =
+    16;  // Tokens that the kernels for prompts take at once.
+inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+
+struct Call {
+  Layer layer;
+  Floats x;
+  int64_t tokens;
+  bool fast;        // Whether 8-bit tables are allowed.
+  bool transposed;  // x @ W, the gradient, in place of x @ W.T + bias.
+
+  // Workers divide these among them: blocks of rows, or input groups if transposed.
+  int64_t parts() const { return transposed ? layer.groups : layer.blocks(); }
+};
+
+struct Range {
+  int64_t first;
+  int64_t end;
+
+  int64_t size() const { return end - first; }
+  // At most `count` of its elements, from `start` on.
+  Range piece(int64_t start, int64_t count) const {
+    return {start, std::min(start + count, end)};
+  }
+};
+
+// Hands out scratch memory in whole cache lines. Given none, it only measures.
+class Arena {
+ public:
+  explicit Arena(float* memory = nullptr) : memory_(memory) {}
+
+  float* take(int64_t floats) {
+    float* taken = memory_ ? memory_ + used_ : nullptr;
+    used_ += divide_up(floats, kLineFloats) * kLineFloats;
+    return taken;
+  }
+  int64_t used() const { return used_; }
+
+ private:
+  float* memory_;
+  int64_t used_ = 0;
+};
+
+// The cost of a call that a kernel cannot serve.
+inline constexpr double kNever = std::numeric_limits<double>::infinity();
+
+struct Kernel {
+  const char* name;
+  // Roughly the cycles that one input group takes. The cheapest kernel runs.
+  double (*cost)(const Call& call);
+  int64_t (*scratch_floats)(const Call& call, int64_t parts);
+  void (*run)(const Call& call, Range parts, float* scratch, MutableFloats out);
+};
+
+// A worker is a class whose constructor takes its scratch from an arena.
+template <typename Worker>
+constexpr Kernel kernel_of(const char* name) {
+  return {name, Worker::cost,
+          [](const Call& call, int64_t parts) {
+            Arena arena;
+            Worker(call, {0, parts}, arena);
+            return arena.used();
+          },
+          [](const Call& call, Range parts, float* scratch, MutableFloats out) {
+            Arena arena(scratch);
+            Worker(call, parts, arena).run(out);
+          }};
+}
+
+// The kernels as compiled for one instruction set. Unused places have no name.
+struct Path {
+  const char* name;
+  std::array<Kernel, 5> kernels;
+};
+
+// Each returns null where this CPU cannot run it.
+const Path* avx2_path();
+const Path* neon_path();
+const Path* portable_path();
+
+// The outputs that these blocks of rows make.
+inline Range outputs_of(const Layer& layer, Range blocks) {
+  return {blocks.first * kBlockRows * layer.out_group,
+          std::min(blocks.end * kBlockRows, layer.rows) * layer.out_group};
+}
+
+// Scales one token's sums, which lie `stride` apart, adds the bias and stores them.
+void finish(const Layer& layer, int64_t token, Range outputs, const float* sums,
+            int64_t stride, MutableFloats out);
+
+// The same for the batch that starts at `token`, whose sums are [output][kBatch].
+void finish_batch(const Call& call, int64_t token, Range outputs, const float* sums,
+                  MutableFloats out);
+
+// Copies some features of the batch that starts at `token` as [feature][kBatch], with
+// zeros for the tokens past the last.
+void read_batch(const Call& call, int64_t token, Range features, float* batch);
+
+}  // namespace aqlm

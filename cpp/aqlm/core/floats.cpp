@@ -1,0 +1,21 @@
+#include "core/floats.h"
+
+namespace aqlm {
+
+void Floats::read(int64_t first, int64_t count, float* out, int64_t stride) const {
+  visit([&](auto* values) {
+    for (int64_t i = 0; i < count; ++i) out[i * stride] = widen(values[first + i]);
+  });
+}
+
+void MutableFloats::write(int64_t first, int64_t count, const float* values,
+                          int64_t stride) const {
+  const auto store = [&](auto* out) {
+    for (int64_t i = 0; i < count; ++i) narrow(values[i * stride], out[first + i]);
+  };
+  if (type == FloatType::Float16) return store(static_cast<Float16*>(data));
+  if (type == FloatType::BFloat16) return store(static_cast<BFloat16*>(data));
+  store(static_cast<float*>(data));
+}
+
+}  // namespace aqlm

@@ -1,0 +1,25 @@
+// Lists the kernels of a path. `Simd` supplies the few operations that differ between
+// instruction sets: core/paths/portable.h is the plainest.
+#pragma once
+
+#include "core/kernels/batch_lookup.h"
+#include "core/kernels/gather.h"
+#include "core/kernels/lookup.h"
+#include "core/kernels/panels.h"
+#include "core/kernels/shuffle.h"
+
+namespace aqlm {
+
+template <typename Simd>
+constexpr Path path_of(const char* name) {
+  Path path{name,
+            {kernel_of<Panels<Simd>>("panels"), kernel_of<Gather<Simd>>("gather"),
+             kernel_of<Lookup<Simd>>("lookup"),
+             kernel_of<BatchLookup<Simd>>("batch lookup")}};
+  if constexpr (Simd::kShufflesBytes) {
+    path.kernels.back() = kernel_of<Shuffle<Simd>>("shuffle");
+  }
+  return path;
+}
+
+}  // namespace aqlm

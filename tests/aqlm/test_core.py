@@ -1,0 +1,63 @@
+"""The core alone: under sanitizers, and on the CPUs that an emulator offers."""
+
+import platform
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, run
+
+from opsmith.build import build_project
+
+FLOAT_KERNELS = {"batch lookup", "gather", "lookup", "panels", "transposed"}
+ARM = ("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
+
+
+def build_sweep(flags="", **options):
+    if flags:
+        options |= {"CMAKE_CXX_FLAGS": flags, "CMAKE_CXX_FLAGS_RELEASE": "-O1"}
+    options["CMAKE_COMPILE_WARNING_AS_ERROR"] = True
+    return build_project(Path(__file__).parent / "sweep", options=options).path("sweep")
+
+
+def kernels_checked(*command):
+    result = run(*command)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return {line.partition(":")[0] for line in result.stdout.splitlines()}
+
+
+def check_both_paths(*command, cases):
+    assert kernels_checked(*command, cases, "portable") == FLOAT_KERNELS
+    assert kernels_checked(*command, cases, "") == FLOAT_KERNELS | {"shuffle"}
+
+
+def test_no_access_is_out_of_bounds_and_no_behaviour_undefined():
+    flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    check_both_paths(build_sweep(flags), cases=200)
+
+
+def test_workers_do_not_race():
+    command = [build_sweep("-fsanitize=thread")]
+    # Older sanitizers cannot start under the address randomisation of newer kernels.
+    fixed_addresses = ["setarch", platform.machine(), "-R"]
+    if run(*fixed_addresses, "true").returncode == 0:
+        command = [*fixed_addresses, *command]
+    check_both_paths(*command, cases=90)
+    control = run(*command, 3, "", "race", env={"TSAN_OPTIONS": "halt_on_error=1"})
+    assert "data race" in control.stderr
+
+
+def test_the_neon_path_matches_the_definition(require):
+    require(*ARM)
+    toolchain = ROOT / "cpp/template/cmake/aarch64-linux.cmake"
+    sweep = build_sweep(CMAKE_TOOLCHAIN_FILE=toolchain)
+    command = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", sweep)
+    check_both_paths(*command, cases=120)
+    assert "choose 'neon' or 'portable'" in run(*command, 1, "avx2").stdout
+
+
+@pytest.mark.parametrize("cpu", ["Nehalem", "max,-f16c"])
+def test_an_older_x86_cpu_takes_the_portable_path(require, cpu):
+    require("program:qemu-x86_64")
+    command = ("qemu-x86_64", "-cpu", cpu, build_sweep())
+    assert kernels_checked(*command, 60, "") == FLOAT_KERNELS
+    assert "no path 'avx2'; choose 'portable'" in run(*command, 1, "avx2").stdout

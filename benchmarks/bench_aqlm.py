@@ -1,53 +1,154 @@
-"""Time one token through a 2x8 layer, beside dense float32 and the aqlm package."""
+"""Time the AQLM operator beside its peers, and print Markdown tables.
 
+Set GGML_SOURCE to the ggml folder of llama.cpp to include ggml.
+"""
+
+import collections
+import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
-import numba
 import torch
-from aqlm.inference_kernels.numba_kernel import numba_gemm_lut
 
-from opsmith.aqlm import AQLMLinear, dequantize
+from opsmith.aqlm import dequantize
+from opsmith.tutorial import silence_upstream
+
+silence_upstream()
+
+import aqlm_peers as peers  # noqa: E402
+
+ROUNDS = 7
+TURN_SECONDS = 0.025
+EVICTION_BYTES = 256 * 2**20
+# Thread pools spin for a while after a call, which would slow the next contender.
+SETTLE_SECONDS = 0.01
+
+TOKEN, WIDE = "2x8, one token", "1x16, one token"
+PROMPT, SMALL = "2x8, 128 tokens", "2x8, one token, 576×1536"
+EXACT, FAST = "**Opsmith exact**", "**Opsmith fast**"
+DENSE, AQLM, XNNPACK = "dense float32", "`aqlm`", "XNNPACK 4-bit"
+FLOOR = "reading the codes once"
+COLUMNS = [(1, "warm"), (1, "cold"), (2, "warm"), (2, "cold")]
+COMPARISONS = [
+    (TOKEN, EXACT, [AQLM, DENSE, "ggml IQ2_XXS"]),
+    (TOKEN, FAST, [AQLM, XNNPACK, "ggml Q2_K"]),
+    (WIDE, EXACT, [AQLM, DENSE]),
+    (PROMPT, EXACT, [DENSE]),
+    (SMALL, EXACT, [DENSE]),
+]
+
+#: Milliseconds, by case, contender, threads and cache.
+Times = dict[tuple[str, str, int, str], float]
 
 
-def medians(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """Give the calls turns, and return each one's median in milliseconds."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(20):
-        for name, call in calls.items():
-            call()  # Brings its weights back into the cache.
-            for _ in range(5):
-                start = time.perf_counter()
-                call()
-                times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(samples) for name, samples in times.items()}
+def random_layer(inputs: int, outputs: int, books: int, bits: int) -> peers.Layer:
+    dtype = torch.int8 if bits == 8 else torch.int16
+    codes = torch.randint(2**bits, (outputs, inputs // 8, books)).to(dtype)
+    codebooks = torch.randn(books, 2**bits, 1, 8).half()  # As checkpoints hold them.
+    return codes, codebooks, torch.rand(outputs, 1, 1, 1) + 0.5
 
 
-def compare(inputs: int, outputs: int) -> None:
-    codes = torch.randint(-128, 128, (outputs, inputs // 8, 2), dtype=torch.int8)
-    codebooks, scales = torch.randn(2, 256, 1, 8), torch.rand(outputs, 1, 1, 1)
-    layer = AQLMLinear.from_codes(codes, codebooks, scales)
-    dense, theirs = (
-        dequantize(codes, codebooks, scales),
-        codes.transpose(0, 1).contiguous(),
+def contenders() -> dict[tuple[str, str], peers.Contender]:
+    large, wide = random_layer(4096, 11008, 2, 8), random_layer(4096, 11008, 1, 16)
+    small = random_layer(576, 1536, 2, 8)
+    weight = dequantize(*large)
+    x, prompt, short = torch.randn(1, 4096), torch.randn(128, 4096), torch.randn(1, 576)
+    ggml = {}
+    if source := os.environ.get("GGML_SOURCE"):
+        for kind in ("IQ2_XXS", "Q2_K"):
+            ggml[TOKEN, f"ggml {kind}"] = peers.ggml(
+                Path(source).resolve(), kind, weight, x
+            )
+    return {
+        (TOKEN, EXACT): peers.opsmith(large, x),
+        (TOKEN, FAST): peers.opsmith(large, x, "fast"),
+        (TOKEN, DENSE): peers.dense(weight, x),
+        (TOKEN, AQLM): peers.aqlm_package(large, x),
+        (TOKEN, XNNPACK): peers.xnnpack(weight, x),
+        **ggml,
+        (TOKEN, FLOOR): peers.read_once(large[0]),
+        (WIDE, EXACT): peers.opsmith(wide, x),
+        (WIDE, f"{EXACT}, float32 codebook"): peers.opsmith(
+            (wide[0], wide[1].float(), wide[2]), x
+        ),
+        (WIDE, DENSE): peers.dense(weight, x),
+        (WIDE, AQLM): peers.aqlm_package(wide, x),
+        (PROMPT, EXACT): peers.opsmith(large, prompt),
+        (PROMPT, DENSE): peers.dense(weight, prompt),
+        (SMALL, EXACT): peers.opsmith(small, short),
+        (SMALL, DENSE): peers.dense(dequantize(*small), short),
+        (SMALL, AQLM): peers.aqlm_package(small, short),
+    }
+
+
+def take_turn(call: Callable[[], object], before: Callable[[], object]) -> float:
+    """Return the median of as many calls as fit in a turn, one at least."""
+    samples = []
+    end = time.perf_counter() + TURN_SECONDS
+    while not samples or time.perf_counter() < end:
+        before()
+        start = time.perf_counter()
+        call()
+        samples.append(1000 * (time.perf_counter() - start))
+    return statistics.median(samples)
+
+
+@torch.inference_mode()
+def measure(field: dict[tuple[str, str], peers.Contender]) -> Times:
+    """Let all contenders take turns, so that a busy moment hits them alike."""
+    evict = torch.ones(EVICTION_BYTES // 4).sum
+    turns = collections.defaultdict(list)
+    for round_ in range(1 + ROUNDS):
+        for key, prepare in field.items():
+            for threads in (1, 2):
+                torch.set_num_threads(threads)
+                call = prepare(threads)
+                time.sleep(SETTLE_SECONDS)
+                cold, warm = take_turn(call, evict), take_turn(call, lambda: None)
+                if round_ > 0:  # The first round pays for compiling.
+                    turns[*key, threads, "cold"].append(cold)
+                    turns[*key, threads, "warm"].append(warm)
+    return {key: statistics.median(samples) for key, samples in turns.items()}
+
+
+def print_table(titles: list[str], rows: list[list[str]]) -> None:
+    columns = [f"{n} thread{'s' * (n > 1)}, {cache}" for n, cache in COLUMNS]
+    print(f"| {' | '.join(titles + columns)} |")
+    print("|" + "---|" * len(titles) + "--:|" * len(columns))
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def report(times: Times) -> None:
+    field = list(dict.fromkeys(key[:2] for key in times))
+    print("Milliseconds:\n")
+    print_table(
+        ["Case", "Kernel"],
+        [
+            [*key, *(f"{times[*key, *column]:.3g}" for column in COLUMNS)]
+            for key in field
+        ],
     )
-    x = torch.randn(1, inputs)
-    times = medians(
-        {
-            "opsmith": lambda: layer(x),
-            "dense": lambda: x @ dense.T,
-            "aqlm": lambda: numba_gemm_lut(x, theirs, codebooks, scales, None),
-        }
-    )
-    ours = times.pop("opsmith")
-    ratios = ", ".join(f"{ms / ours:.2f}× {name}" for name, ms in times.items())
-    print(f"{inputs} × {outputs}: {ours:.3f} ms, {ratios}")
+
+    print("How many times as fast Opsmith is:\n")
+    rows = []
+    for case, ours, others in COMPARISONS:
+        title = f"{case}, fast" if ours == FAST else case
+        for other in (name for name in others if (case, name) in field):
+            ratios = (times[case, other, *c] / times[case, ours, *c] for c in COLUMNS)
+            rows.append([title, other, *(f"{ratio:.2f}" for ratio in ratios)])
+        ratios = (
+            times[case, ours, 1, c[1]] / times[case, ours, *c] for c in COLUMNS[2:]
+        )
+        rows.append(
+            [title, "itself on 1 thread", "", "", *(f"{r:.2f}" for r in ratios)]
+        )
+    print_table(["Case", "Against"], rows)
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    torch.set_num_threads(1)
-    numba.set_num_threads(1)
-    for size in ((576, 1536), (2048, 8192), (4096, 11008)):
-        compare(*size)
+    report(measure(contenders()))

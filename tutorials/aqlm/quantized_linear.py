@@ -98,20 +98,20 @@ print(f"{8 * size / weight.numel():.2f} bits a weight, codebooks and scales incl
 # entry. For one input group and one codebook there are only 256 such products, however
 # many rows the matrix has. So the kernel computes all 256 once, into a table:
 #
-# .. literalinclude:: /../cpp/aqlm/core/lookup.cpp
+# .. literalinclude:: /../cpp/aqlm/core/kernels/tables.h
 #    :region: table
 #
 # After that, a code costs one lookup and one addition, in place of eight
-# multiplications.
+# multiplications. This is the portable version of that loop; x86 has its own.
 #
-# .. literalinclude:: /../cpp/aqlm/core/lookup.cpp
+# .. literalinclude:: /../cpp/aqlm/core/paths/portable.h
 #    :region: lookup
 #
 # Lookups land at random, so they are fast only while the tables are in the L1 cache.
 # The kernel therefore works in *tiles* of sixteen tables, and finishes all rows with
 # one tile before it builds the next.
 #
-# .. literalinclude:: /../cpp/aqlm/core/lookup.cpp
+# .. literalinclude:: /../cpp/aqlm/core/kernels/lookup.h
 #    :region: tiles
 #
 # Threads divide the rows between them. If they divided the tiles, they would all add
@@ -126,6 +126,11 @@ print(f"{8 * size / weight.numel():.2f} bits a weight, codebooks and scales incl
 # :class:`~opsmith.aqlm.AQLMLinear` builds that library, and reorders the codes once so
 # that the kernel reads them straight through. Our reference is the slow way round: a
 # matrix product with the dequantized matrix from above.
+#
+# The operator has other kernels for long prompts, and a *path* for each instruction set.
+# It takes the best path that the CPU has, unless an environment variable names one.
+
+import os
 
 from opsmith.aqlm import AQLMLinear
 
@@ -133,10 +138,12 @@ bias = torch.randn(out_features)
 layer = AQLMLinear.from_codes(codes, codebooks, scales, bias)
 print(layer)
 
-x = torch.randn(5, in_features)
-error = relative_error(layer(x), x @ dequantized.T + bias)
-print(f"error against the reference: {error:.1e}")
-assert error < 1e-5
+x = torch.randn(3, in_features)
+for path in ("portable", ""):
+    os.environ["OPSMITH_AQLM_PATH"] = path
+    error = relative_error(layer(x), x @ dequantized.T + bias)
+    print(f"{path or 'best'} path: error {error:.1e}")
+    assert error < 1e-5
 
 # %%
 # What remains is rounding, from adding in another order. That order does not depend on
@@ -150,7 +157,7 @@ assert torch.equal(*results)
 
 # %%
 # Kernels break at their edges, so try sizes that fill no tile, and other schemes. Those
-# with more than 8 bits to a code take a second kernel, as their tables would be too
+# with more than 8 bits to a code take other kernels, as their tables would be too
 # large. :func:`~opsmith.aqlm.dequantize` gives the reference for any scheme.
 
 from opsmith.aqlm import dequantize
@@ -166,23 +173,25 @@ def random_layer(rows, groups, books=2, bits=8, out_group=1, in_group=8):
 
 for tensors in (
     random_layer(rows=33, groups=9),
+    random_layer(rows=1001, groups=9, books=3),
     random_layer(rows=70, groups=7, books=3, bits=5, in_group=4),
     random_layer(rows=45, groups=19, books=2, bits=12, out_group=2),
 ):
     matrix = dequantize(*tensors)
-    probe = torch.randn(3, matrix.shape[1])
-    error = relative_error(AQLMLinear.from_codes(*tensors)(probe), probe @ matrix.T)
-    assert error < 1e-5
+    for count in (2, 19):
+        probe = torch.randn(count, matrix.shape[1])
+        result = AQLMLinear.from_codes(*tensors)(probe)
+        assert relative_error(result, probe @ matrix.T) < 1e-5
 
 # %%
-# The usual mistake at this point is to pass activations in the dtype that the model was
-# published in. A kernel that did not check would read those bytes as float32, and
-# return garbage.
+# Activations may be float32, float16 or bfloat16. The usual mistake is to bring them
+# from NumPy, whose default is float64. A kernel that did not check would read those
+# bytes as float32, and return garbage.
 
 from opsmith.tutorial import expect_error
 
-with expect_error("x must have dtype Float"):
-    layer(x.bfloat16())
+with expect_error("x must have dtype Float, Half or BFloat16"):
+    layer(x.double())
 
 # %%
 # Run it from a ``.pte`` file
@@ -236,6 +245,7 @@ layers = {
 }
 
 
+@torch.inference_mode()
 def median_milliseconds(quantized, dense, threads):
     torch.set_num_threads(threads)
     token = torch.randn(1, dense.shape[1])
@@ -279,6 +289,9 @@ plt.show()
 # The small layer gains least. Repeated on its own, its dense matrix stays in the CPU's
 # cache, so there is little traffic to save, and fewer rows share the cost of each table.
 # In a whole model the layers evict one another, which is closer to the second picture.
+#
+# :doc:`additive_quantization` finds better codes than our two rounds of k-means, and
+# :doc:`fast_kernel` builds this kernel step by step and then gets past that limit.
 #
 # For your own operator
 # ---------------------

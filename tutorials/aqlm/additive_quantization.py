@@ -1,0 +1,298 @@
+"""
+Build additive quantization from scratch
+========================================
+
+Rounding each weight on its own works at four bits and falls apart at two. Additive
+quantization, the "AQ" of AQLM, rounds eight weights at a time, to a sum of learned
+vectors.
+
+You will build it in four steps of plain PyTorch: k-means, residual codebooks, beam
+search and refitting. Then you will measure what each bit buys on a real matrix, with
+the codebooks counted.
+"""
+
+# sphinx_gallery_order = 2
+# sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+# %%
+# Take a real matrix
+# ------------------
+# This is an attention projection from SmolLM2. We divide each row by its own scale, so
+# that all rows can share what we learn. Errors on this page are those of the scaled
+# matrix: the norm of the difference over the norm of the original.
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
+
+path = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+with safe_open(path, framework="pt") as checkpoint:
+    weight = checkpoint.get_tensor("model.layers.15.self_attn.o_proj.weight").float()
+
+row_scales = weight.square().mean(dim=1, keepdim=True).sqrt()
+matrix = weight / row_scales
+
+
+def error(approximation):
+    return (
+        (approximation.reshape(matrix.shape) - matrix).norm() / matrix.norm()
+    ).item()
+
+
+matrix.shape
+
+# %%
+# Round several weights at once
+# -----------------------------
+# Start with pairs of weights, because pairs can be drawn. Two bits a weight give a pair
+# sixteen possible values. Rounding each weight alone puts those on a grid. A *codebook*
+# is a list that may put them anywhere, and a *code* is an index into it.
+#
+# *k-means* finds a good codebook by repeating two moves: give each point its nearest
+# entry, then move each entry to the mean of its points.
+
+
+def nearest(points, codebook):
+    parts = points.split(2**18 // len(codebook))  # So that the distances fit the cache.
+    return torch.cat([torch.cdist(part, codebook).min(dim=1).indices for part in parts])
+
+
+def k_means(points, entries, steps=12):
+    codebook = points[torch.randperm(len(points))[:entries]]
+    for _ in range(steps):
+        index = nearest(points, codebook)[:, None].expand_as(points)
+        codebook = codebook.scatter_reduce(0, index, points, "mean", include_self=False)
+    return codebook
+
+
+torch.manual_seed(0)
+torch.set_num_threads(1)  # These steps are too small to share.
+pairs = matrix.reshape(-1, 2)
+levels = torch.tensor([-1.5, -0.5, 0.5, 1.5])
+grid = torch.cartesian_prod(levels, levels)
+learned = k_means(pairs, 16, steps=40)
+
+# %%
+# Each dot below is a pair, coloured by the entry that will stand for it.
+
+import matplotlib.pyplot as plt
+
+
+def draw(axes, points, codebook, title):
+    codes = nearest(points, codebook)
+    axes.scatter(*points[:5000].T, c=codes[:5000], cmap="tab20", s=3, alpha=0.6)
+    axes.scatter(*codebook.T, color="black", marker="x")
+    axes.set(title=title, xlim=(-3.5, 3.5), ylim=(-3.5, 3.5), aspect="equal")
+
+
+errors = [error(book[nearest(pairs, book)]) for book in (grid, learned)]
+assert errors[1] < errors[0]
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.9), layout="constrained")
+draw(left, pairs, grid, f"A grid: error {errors[0]:.1%}")
+draw(right, pairs, learned, f"k-means: error {errors[1]:.1%}")
+plt.show()
+
+# %%
+# The grid spends four entries on corners where few points lie. The gain from moving them
+# is small in two dimensions, and it grows with the size of the *group*. But so does the
+# codebook: groups of eight at two bits a weight need :math:`2^{16}` entries, which is
+# more numbers than this matrix has.
+#
+# Add codebooks together
+# ----------------------
+# The way out is to store a group as a *sum* of entries, one from each of several small
+# codebooks. Two codebooks of 256 entries have :math:`2^{16}` sums. The simplest way to
+# learn them is one after the other, each on the *residual* that the earlier ones left.
+
+
+def residual_codebooks(points, books, entries):
+    codebooks, codes = [], []
+    for _ in range(books):
+        codebooks.append(k_means(points, entries))
+        codes.append(nearest(points, codebooks[-1]))
+        points = points - codebooks[-1][codes[-1]]
+    return torch.stack(codebooks), torch.stack(codes, dim=1)
+
+
+def decode(codebooks, codes):
+    return sum(book[code] for book, code in zip(codebooks, codes.T, strict=True))
+
+
+(coarse, fine), codes = residual_codebooks(pairs, books=2, entries=4)
+sums = (coarse[:, None] + fine).reshape(-1, 2)
+
+figure, panels = plt.subplots(1, 3, figsize=(7.5, 2.8), layout="constrained")
+draw(panels[0], pairs, coarse, "First codebook")
+draw(panels[1], pairs - coarse[codes[:, 0]], fine, "Second, on the residual")
+draw(panels[2], pairs, sums, "Their sixteen sums")
+plt.show()
+
+# %%
+# Eight stored vectors make sixteen points. The price is that the same small pattern
+# repeats around every coarse entry.
+#
+# Search for better codes
+# -----------------------
+# We chose each code greedily, and that is a mistake: the nearest first entry is not
+# always part of the nearest sum. Trying every sum is out of the question at full size.
+# *Beam search* keeps the few best partial sums after each codebook, and extends them all.
+
+
+def beam_search(points, codebooks, width):
+    each = torch.arange(len(points))[:, None]
+    residuals = points[:, None]  # [point, beam, weight]
+    codes = torch.empty(len(points), 1, 0, dtype=torch.long)  # [point, beam, codebook]
+    for codebook in codebooks:
+        distances = torch.cdist(residuals, codebook).flatten(1)
+        best = distances.topk(width, largest=False).indices
+        parent, entry = best // len(codebook), best % len(codebook)
+        residuals = residuals[each, parent] - codebook[entry]
+        codes = torch.cat([codes[each, parent], entry[..., None]], dim=2)
+    return codes[:, 0]
+
+
+# %%
+# With two codebooks, a beam as wide as the first one drops nothing. So on our pairs it
+# must find what a search of all sixteen sums does.
+
+small = torch.stack([coarse, fine])
+searched = beam_search(pairs, small, width=4)
+exhaustive = sums[nearest(pairs, sums)]
+assert abs(error(decode(small, searched)) - error(exhaustive)) < 1e-5
+
+changed = (searched != codes).any(dim=1).float().mean()
+print(f"greedy codes: error {error(decode(small, codes)):.1%}")
+print(
+    f"beam search:  error {error(exhaustive):.1%}, with {changed:.0%} of pairs recoded"
+)
+
+# %%
+# Refit the codebooks
+# -------------------
+# Each codebook was learned without knowing those after it. With the codes held still,
+# the decoded matrix is linear in the entries, so least squares gives the best entries
+# for all codebooks together.
+
+
+def refit(points, codebooks, codes):
+    books, entries, _ = codebooks.shape
+    chosen = torch.zeros(len(points), books * entries)
+    chosen.scatter_(1, codes + entries * torch.arange(books), 1.0)
+    # A shift can move from one codebook to another; the small ridge picks one answer.
+    gram = chosen.T @ chosen + 0.01 * torch.eye(books * entries)
+    return torch.linalg.solve(gram, chosen.T @ points).reshape(codebooks.shape)
+
+
+# %%
+# Now the real thing: groups of eight, and K codebooks of :math:`2^B` entries, a scheme
+# written *KxB*. Searching and refitting take turns.
+
+groups = matrix.reshape(-1, 8)
+
+
+def quantize(books, bits, rounds=3):
+    codebooks, codes = residual_codebooks(groups, books, 2**bits)
+    history = {"residual k-means": error(decode(codebooks, codes))}
+    for turn in range(1, rounds + 1):
+        codes = torch.cat(
+            [beam_search(part, codebooks, 4) for part in groups.split(256)]
+        )
+        history[f"beam search {turn}"] = error(decode(codebooks, codes))
+        codebooks = refit(groups, codebooks, codes)
+        history[f"refit {turn}"] = error(decode(codebooks, codes))
+    return codebooks, codes, history
+
+
+codebooks, codes, history = quantize(books=2, bits=8)
+for step, value in history.items():
+    print(f"{step:17} {value:.1%}")
+assert history["refit 3"] < history["refit 1"] < history["beam search 1"]
+assert history["beam search 1"] < history["residual k-means"]
+
+# %%
+# These tensors are an AQLM layer. Reshaped as a checkpoint has them, they run on the
+# kernel of :doc:`quantized_linear`.
+
+from opsmith.aqlm import AQLMLinear
+
+layer = AQLMLinear.from_codes(
+    codes.reshape(len(matrix), -1, 2),
+    codebooks.reshape(2, 256, 1, 8),
+    row_scales.reshape(-1, 1, 1, 1),
+)
+x = torch.randn(3, matrix.shape[1])
+expected = x @ (decode(codebooks, codes).reshape(matrix.shape) * row_scales).T
+assert (layer(x) - expected).norm() < 1e-5 * expected.norm()
+
+# %%
+# Count every bit
+# ---------------
+# Schemes are usually named by their codes alone, but the codebooks and scales have to be
+# stored too, in float16. We compare with plain rounding, in which every 32 weights share
+# a float16 step. The dashed line is the least error that any method can reach on
+# independent Gaussian numbers, :math:`2^{-\text{bits}}`.
+
+
+def round_to_nearest(bits):
+    blocks = matrix.reshape(-1, 32)
+    top = (2**bits - 1) / 2
+    step = blocks.abs().amax(dim=1, keepdim=True) / top
+    return ((blocks / step + top).round() - top) * step
+
+
+rounded = {bits + 16 / 32: error(round_to_nearest(bits)) for bits in (2, 3, 4)}
+
+results = {}
+print("scheme  codes  stored  error")
+for books, bits in ((1, 8), (1, 12), (2, 8), (3, 8), (4, 8)):
+    # One codebook has no sums to search.
+    codebooks, codes, _ = quantize(books, bits, rounds=2 if books > 1 else 0)
+    nominal = books * bits / 8
+    stored = nominal + 16 * (codebooks.numel() + len(row_scales)) / matrix.numel()
+    name, value = f"{books}x{bits}", error(decode(codebooks, codes))
+    results[name] = (nominal, stored, value)
+    print(f"{name:6} {nominal:6.2f} {stored:7.2f} {value:6.1%}")
+
+assert results["2x8"][1] < 2.5 and results["2x8"][2] < 0.8 * rounded[2.5]
+assert results["1x12"][1] > results["2x8"][1] and results["1x12"][2] > results["2x8"][2]
+
+# %%
+# A hollow dot is a scheme's advertised size, and the solid one what it really takes.
+
+figure, axes = plt.subplots(figsize=(7.5, 4), layout="constrained")
+nominal, stored, values = zip(*results.values(), strict=True)
+axes.hlines(values, nominal, stored, color="#e08a00", linewidth=0.8)
+axes.plot(nominal, values, "o", color="#e08a00", mfc="white", label="codes alone")
+axes.plot(stored, values, "o", color="#e08a00", label="with codebooks and scales")
+for name, (_, bits, value) in results.items():
+    axes.annotate(name, (bits, value), xytext=(-8, 7), textcoords="offset points")
+axes.plot(
+    list(rounded), list(rounded.values()), "s-", color="#8c959f", label="rounding"
+)
+axes.plot([1, 4.5], [2**-1, 2**-4.5], "--", color="black", lw=1, label="Gaussian limit")
+ticks = [0.05, 0.1, 0.2, 0.4]
+axes.set(xlabel="bits a weight", ylabel="error", yscale="log", ylim=(0.04, 0.75))
+axes.set_yticks(ticks, [f"{tick:.0%}" for tick in ticks])
+axes.minorticks_off()
+axes.legend()
+plt.show()
+
+# %%
+# Codebooks gain most over rounding at the fewest bits, and the gap closes towards four.
+#
+# Look at 1x12. By its codes alone it seems to reach the limit, which should make you
+# suspicious. With only ten groups to an entry, its codebook is memorising the matrix,
+# and once that is paid for it is both larger and worse than 2x8. The cost of a codebook
+# is fixed, so large ones belong in large layers: 1x16 adds under 0.2 bits a weight to a
+# 4096 × 11008 matrix.
+#
+# What the full method adds
+# -------------------------
+# Weights are close to Gaussian, so however well we search, two bits leave an error of
+# about a quarter. AQLM (`Egiazarian et al., 2024 <https://arxiv.org/abs/2401.06118>`_)
+# makes that bearable by changing what is minimised. It measures the error of the layer's
+# *outputs* on sample text, which pushes the error into directions that real inputs seldom
+# take, and then tunes the codebooks of a whole transformer block together.
+#
+# The format stays the one that you have just built. :doc:`fast_kernel` makes it run fast.

@@ -1,0 +1,308 @@
+"""
+Make the AQLM kernel fast
+=========================
+
+A 2-bit layer reads a sixteenth of the bytes that a float32 layer does, and the obvious
+kernel for it is still the slower of the two. Closing that gap takes the usual tools of
+CPU performance work, in the usual order.
+
+You will predict the speed from bytes and lookups, then go from the naive loop through
+tables, tiles, SIMD and threads, timing each step. On the way you will cause a data
+race, and at the end see where the finished kernel loses.
+"""
+
+# sphinx_gallery_order = 3
+
+# %%
+# Predict first
+# -------------
+# Our subject is one token through a feed-forward layer of a 7B model, in the 2x8 scheme
+# of :doc:`quantized_linear`. Each row has two codes for every group of eight inputs. We
+# call a position in that row a *column*. Speed does not depend on what the codes mean,
+# so they are random.
+
+import torch
+
+from opsmith.aqlm import AQLMLinear, dequantize
+
+torch.manual_seed(0)
+torch.set_num_threads(1)
+
+
+def random_layer(inputs, rows, books=2, bits=8):
+    codes = torch.randint(2**bits, (rows, inputs // 8, books), dtype=torch.int32)
+    return codes, torch.randn(books, 2**bits, 1, 8), torch.ones(rows, 1, 1, 1)
+
+
+tensors = random_layer(4096, 11008)
+codes, codebooks = tensors[0].to(torch.uint8), tensors[1]
+dense = dequantize(*tensors)
+x = torch.randn(4096)
+expected = dense @ x
+
+# %%
+# Other programs can only add to a time, so we take the best of several runs. The runs
+# of different calls take turns, which gives each the same chance of a quiet moment.
+
+import time
+
+
+@torch.inference_mode()
+def milliseconds(calls, rounds=8):
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            for _ in range(2):  # The second run finds its data in the cache.
+                start = time.perf_counter()
+                call()
+                best[name] = min(best[name], 1000 * (time.perf_counter() - start))
+    return best
+
+
+dense_time = milliseconds({"dense": lambda: dense @ x})["dense"]
+memory_bound = dense_time * codes.nbytes / dense.nbytes
+load_bound = 1000 * codes.numel() / (2 * 3e9)
+
+print(f"float32 reads {dense.nbytes / 1e6:.0f} MB in {dense_time:.1f} ms")
+print(f"the {codes.nbytes / 1e6:.0f} MB of codes at that rate: {memory_bound:.2f} ms")
+print(f"one load a code, two loads a cycle at 3 GHz: {load_bound:.2f} ms")
+
+# %%
+# There are two bounds, and the larger one rules. The first is what the compression
+# promises. The second says that a kernel which spends even one load on each code will
+# not get there: a core does about two floating-point loads a cycle.
+#
+# The naive loop
+# --------------
+# Start with the definition, written down.
+#
+# .. literalinclude:: /../cpp/aqlm/steps/steps.cpp
+#    :region: naive
+#
+# Every step has to give the dense layer's answer before its time counts.
+
+import opsmith
+from opsmith.build import build_project
+
+build_project(opsmith.cpp_dir("aqlm"), targets=["aqlm_steps"]).load("aqlm_steps")
+run_step = torch.ops.aqlm_steps.run
+steps = {}
+
+
+def error(result):
+    return ((result - expected).norm() / expected.norm()).item()
+
+
+def add_step(name, call, tolerance=1e-5):
+    steps[name] = call
+    off = error(call())
+    assert off < tolerance
+    print(
+        f"{name}: {milliseconds({name: call}, rounds=3)[name]:.1f} ms, error {off:.1e}"
+    )
+
+
+add_step("naive", lambda: run_step("naive", x, codes, codebooks))
+
+# %%
+# It does eight multiplications for each code, which is twice as many as the dense layer
+# does, and it does them one at a time.
+#
+# Tables
+# ------
+# A column has only 256 possible products, and eleven thousand rows ask for them. Compute
+# each once, and a code costs one lookup and one addition.
+#
+# .. literalinclude:: /../cpp/aqlm/steps/steps.cpp
+#    :region: tables
+
+add_step("tables", lambda: run_step("tables", x, codes, codebooks))
+
+# %%
+# That is still far from the bound, for two reasons. The tables fill a megabyte and each
+# row visits all of them, while the L1 cache, the only one that serves two loads a cycle,
+# holds 32 to 128 KB. And each addition has to wait for the one before.
+#
+# Tiles
+# -----
+# Turn the loops inside out. Take a *tile* of sixteen columns, whose tables do fit in L1,
+# and let every row use them before moving on. A row's chain of additions is now short,
+# so the CPU can overlap it with the next row's.
+#
+# .. literalinclude:: /../cpp/aqlm/steps/steps.cpp
+#    :region: tile
+#
+# In their old order the codes would now be read sixteen bytes here and sixteen there. So
+# we *pack* them, once, in the order of use: by tile, then by *block* of 32 rows.
+
+packed = codes.reshape(-1, 32, 1024 // 16, 16).permute(2, 0, 3, 1).contiguous()
+add_step("tiles", lambda: run_step("tiles", x, packed, codebooks))
+
+# %%
+# SIMD, and fewer loads
+# ---------------------
+# From here on the code is that of :class:`~opsmith.aqlm.AQLMLinear`, which packs its
+# codes just as we did. It makes two more changes. *SIMD* instructions work on several
+# numbers at once, and with the codebook transposed they fill a table eight entries at a
+# time.
+#
+# .. literalinclude:: /../cpp/aqlm/core/kernels/tables.h
+#    :region: table
+#
+# And our loop spent two loads on a lookup, one for the code and one for the table. A
+# block keeps the codes of neighbouring rows side by side, so one load can bring several.
+# On x86 we write that in assembly, since compilers spend more instructions on unpacking
+# the bytes.
+#
+# .. literalinclude:: /../cpp/aqlm/core/paths/avx2.h
+#    :region: assembly
+
+exact = AQLMLinear.from_codes(*tensors)
+assert torch.equal(exact.codes, packed)
+add_step("SIMD", lambda: exact(x))
+
+# %%
+# Lookups without loads
+# ---------------------
+# To pass the second bound, the tables have to leave memory. A *shuffle* treats a
+# register as a table of sixteen bytes, and looks up 32 indices in one instruction. If we
+# round a table to bytes, sixteen shuffles cover it.
+#
+# .. literalinclude:: /../cpp/aqlm/core/paths/avx2.h
+#    :region: shuffle
+#
+# Arm's NEON has an instruction that is made for this:
+#
+# .. literalinclude:: /../cpp/aqlm/core/paths/neon.cpp
+#    :region: tbl
+#
+# Rounding changes the answer, so you have to ask for it. ``precision="fast"`` stays
+# within 1.5% of the exact result. The kernel knows how coarsely it has rounded, and
+# recomputes with float tables any block whose outputs are too small to bear that.
+
+fast = AQLMLinear.from_codes(*tensors, precision="fast")
+add_step("shuffles", lambda: fast(x), tolerance=0.015)
+
+# %%
+# Here are all the steps, timed together, with our two predictions. The axis is
+# logarithmic.
+
+import matplotlib.pyplot as plt
+
+times = milliseconds({"float32": lambda: dense @ x, **steps})
+
+figure, axes = plt.subplots(figsize=(7.5, 3.6), layout="constrained")
+colors = ["#8c959f"] + ["#e08a00"] * len(steps)
+bars = axes.barh(list(times), list(times.values()), color=colors)
+axes.bar_label(bars, fmt="%.1f", padding=3)
+axes.axvline(memory_bound, color="black", linestyle=":", label="reading the codes")
+axes.axvline(load_bound, color="black", linestyle="--", label="one load a code")
+axes.set(xscale="log", xlabel="milliseconds a token, one thread", xmargin=0.08)
+ticks = [0.5, 1, 2, 5, 10, 20]
+axes.set_xticks(ticks, ticks)
+axes.minorticks_off()
+axes.invert_yaxis()
+axes.legend(loc="lower right")
+plt.show()
+
+# %%
+# Threads, and a race
+# -------------------
+# The outer loop runs over tiles, so that is the one that asks to be split.
+#
+# .. literalinclude:: /../cpp/aqlm/steps/binding.cpp
+#    :region: race
+
+torch.set_num_threads(2)
+errors = [error(run_step("split tiles", x, packed, codebooks)) for _ in range(100)]
+wrong = sum(value > 1e-5 for value in errors)
+print(f"{wrong} of {len(errors)} runs were wrong, the worst by {max(errors):.1%}")
+
+# %%
+# Every tile adds to every output. When two threads read the same output at once, each
+# writes back its own sum, and one tile's share is lost. This is a *data race*. Nothing
+# crashes, the count changes from run to run, and on a machine with one free core it may
+# be zero, so a passing test proves little. ThreadSanitizer (``-fsanitize=thread``) finds
+# such a race whether or not it strikes.
+#
+# Split the *outputs* instead. Each thread builds all the tables for itself, which costs
+# a few per cent and saves the threads from ever waiting for each other.
+#
+# .. literalinclude:: /../cpp/aqlm/steps/binding.cpp
+#    :region: rows
+#
+# Every output is now added up in one order, whatever the number of threads. The result
+# is not merely close, but the same to the last bit.
+
+
+def on_threads(count, call):
+    torch.set_num_threads(count)
+    return call()
+
+
+for name in ("tiles", "SIMD", "shuffles"):
+    calls = {n: lambda n=n, call=steps[name]: on_threads(n, call) for n in (1, 2)}
+    assert all(torch.equal(calls[2](), calls[1]()) for _ in range(10))
+    one, two = milliseconds(calls).values()
+    print(f"{name:8} {one:.1f} ms on one thread, {two:.1f} ms on two")
+
+# %%
+# Prompts, and where we lose
+# --------------------------
+# With many tokens, a dense layer reads each weight once for all of them. Memory stops
+# being its limit, and our advantage goes with it. Tables can still help: make each entry
+# a cache line that holds the products of sixteen tokens, and one lookup serves them all.
+#
+# .. literalinclude:: /../cpp/aqlm/core/kernels/batch_lookup.h
+#    :region: batch
+#
+# That pays while codebooks are few and rows are many. Otherwise the operator decodes a
+# small panel of weights and multiplies as a dense layer would, having done the decoding
+# as extra work. It estimates the cost of each kernel, and runs the cheapest.
+
+torch.set_num_threads(1)
+token_counts = [1, 2, 4, 8, 16, 32, 128]
+cases = {
+    "2x8, 2048 × 4096": random_layer(2048, 4096),
+    "1x16, 2048 × 4096": random_layer(2048, 4096, books=1, bits=16),
+    "4x8, 576 × 576": random_layer(576, 576, books=4),
+}
+
+
+def speed_against_dense(layer, weight, tokens):
+    batch = torch.randn(tokens, layer.in_features)
+    reference = batch @ weight.T
+    assert (layer(batch) - reference).norm() < 1e-5 * reference.norm()
+    best = milliseconds(
+        {"ours": lambda: layer(batch), "dense": lambda: batch @ weight.T}
+    )
+    return best["dense"] / best["ours"]
+
+
+figure, axes = plt.subplots(figsize=(7.5, 3.6), layout="constrained")
+for name, case in cases.items():
+    layer, weight = AQLMLinear.from_codes(*case), dequantize(*case)
+    speeds = [speed_against_dense(layer, weight, tokens) for tokens in token_counts]
+    axes.plot(token_counts, speeds, "o-", label=name)
+axes.axhspan(0, 1, color="#8c959f", alpha=0.2, label="float32 is faster")
+axes.set(xscale="log", xlabel="tokens", ylabel="speed, in units of float32's", ylim=0)
+axes.set_xticks(token_counts, token_counts)
+axes.minorticks_off()
+axes.legend()
+plt.show()
+
+# %%
+# In the grey band, quantizing has saved memory and cost time. A small layer is the worst
+# case: timed on its own, its dense matrix stays in the cache, and few rows share the cost
+# of each table. The 1x16 scheme cannot use tables at all, since one would be longer than
+# the column that it serves, and its codebook is too large for the nearer caches.
+#
+# :doc:`/reference/aqlm` compares the kernel with XNNPACK and ggml, on one thread and two.
+#
+# For your own operator
+# ---------------------
+# - Count bytes and loads before you write code, so that you know when to stop.
+# - Remove work first, then fit the cache, then use SIMD, then add threads.
+# - Store constant data in the order in which the kernel reads it.
+# - Give each thread its own outputs, and test under ThreadSanitizer.
+# - Check the values at every step, and time the sizes at which you expect to lose.

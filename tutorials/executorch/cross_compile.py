@@ -1,0 +1,236 @@
+"""
+Cross-compile for Arm and run under QEMU
+========================================
+
+Most devices that run ExecuTorch have Arm CPUs, and most machines that build for them do
+not. A ``.pte`` file is the same everywhere, but your kernels and the program that loads
+them have to be compiled again.
+
+You will build the AQLM kernels and a runner for 64-bit Arm Linux, with no ExecuTorch
+source tree and no device, and check their values in an emulator. You need two Debian
+packages: ``apt install g++-aarch64-linux-gnu qemu-user``.
+"""
+
+# sphinx_gallery_order = 20
+# sphinx_gallery_requires = ["program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "arm-wheel"]
+
+# %%
+# Export on your own machine
+# --------------------------
+# The model is two :class:`~opsmith.aqlm.AQLMLinear` layers with a built-in operator
+# between them. Their schemes differ, so that they take different kernels. The reference
+# is the same model with dense matrices.
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from executorch.exir import to_edge_transform_and_lower
+
+from opsmith.aqlm import AQLMLinear, dequantize
+
+
+def random_layer(inputs, outputs, books, bits):
+    codes = torch.randint(2**bits, (outputs, inputs // 8, books))
+    codebooks = torch.randn(books, 2**bits, 1, 8).half()
+    return codes, codebooks, torch.rand(outputs, 1, 1, 1) / inputs**0.5
+
+
+torch.manual_seed(0)
+up = random_layer(200, 2000, books=2, bits=8)
+down = random_layer(2000, 50, books=1, bits=12)
+
+
+def reference(x):
+    return (x @ dequantize(*up).T).relu() @ dequantize(*down).T
+
+
+for precision in ("exact", "fast"):
+    model = torch.nn.Sequential(
+        AQLMLinear.from_codes(*up, precision=precision),
+        torch.nn.ReLU(),
+        AQLMLinear.from_codes(*down),
+    )
+    shapes = ({0: torch.export.Dim("tokens", max=32)},)
+    exported = torch.export.export(model, (torch.zeros(2, 200),), dynamic_shapes=shapes)
+    program = to_edge_transform_and_lower(exported).to_executorch()
+    size = Path(f"{precision}.pte").write_bytes(program.buffer)
+    print(f"{precision}.pte: {size:,} bytes")
+
+# %%
+# Name the target
+# ---------------
+# A *toolchain file* tells CMake that it builds for another system, and with which
+# compiler. This one is ``cmake/aarch64-linux.cmake`` in the project template.
+#
+# .. literalinclude:: /../cpp/template/cmake/aarch64-linux.cmake
+#    :region: toolchain
+#
+# The runner is the one from :doc:`../start/first_operator`, linked with the AQLM kernels.
+#
+# .. literalinclude:: /../cpp/aqlm/CMakeLists.txt
+#    :region: runner
+#
+# A device has no PyTorch, so we turn that binding off. The usual mistake is to stop
+# there:
+
+import opsmith
+from opsmith.build import build_project
+from opsmith.tutorial import expect_error
+
+project = opsmith.cpp_dir("aqlm")
+toolchain = opsmith.cpp_dir("template") / "cmake/aarch64-linux.cmake"
+options = {"CMAKE_TOOLCHAIN_FILE": toolchain, "AQLM_TORCH": False, "AQLM_RUNNER": True}
+
+with expect_error("file in wrong format"):
+    build_project(project, targets=["aqlm_executorch"], options=options)
+
+# %%
+# Everything compiled, because headers are the same on both machines. But CMake found the
+# ExecuTorch that is installed here, and an Arm linker cannot use x86 libraries.
+#
+# Use the Arm wheel as an SDK
+# ---------------------------
+# ExecuTorch's wheel for Arm holds the same headers and CMake files, with Arm libraries.
+# pip will not install it on this machine, but it will download it, and a wheel is a zip
+# file. Take the version that you export with.
+#
+# .. code-block:: bash
+#
+#    pip download executorch==1.5.1 --no-deps \
+#        --platform manylinux_2_28_aarch64 --only-binary :all:
+#    unzip executorch-*aarch64.whl -d arm-wheel
+#
+# ``fetch_arm_executorch`` does that once, into Opsmith's cache. The CMake variable
+# ``executorch_DIR`` then points the build at it.
+
+from opsmith.build.arm import fetch_arm_executorch
+from opsmith.tutorial import run
+
+options["executorch_DIR"] = fetch_arm_executorch() / "share/cmake"
+runner = build_project(project, targets=["aqlm_runner"], options=options).path(
+    "aqlm_runner"
+)
+
+machine = int.from_bytes(runner.read_bytes()[18:20], "little")  # In the ELF header.
+print({62: "x86-64", 183: "AArch64"}[machine])
+assert machine == 183
+
+# %%
+# Run it under QEMU
+# -----------------
+# ``qemu-aarch64`` runs one Arm program as an ordinary process, translating its
+# instructions as it goes. ``-L`` says where the Arm C library is, which came with the
+# cross compiler.
+
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+
+
+def error_on_arm(program, tokens, *qemu_options):
+    x = torch.randn(tokens, 200)
+    np.save("x.npy", x.numpy())
+    run(*QEMU, *qemu_options, runner, program, "--input", "x.npy", "--output", "y.npy")
+    result, expected = torch.from_numpy(np.load("y.npy")), reference(x)
+    assert result.shape == expected.shape
+    error = ((result - expected).norm() / expected.norm()).item()
+    print(f"error against the reference: {error:.1e}\n")
+    return error
+
+
+assert error_on_arm("exact.pte", tokens=1) < 1e-5
+assert error_on_arm("exact.pte", tokens=32) < 1e-5
+
+# %%
+# The values are right, but which code computed them? The kernels have a path in NEON,
+# Arm's vector instructions, and a portable one to fall back on. A test that fell back
+# without a word would say nothing about NEON, so give your kernels a switch. Ours is an
+# environment variable, which QEMU sets with ``-E``. A path that the CPU lacks is an error.
+
+run(
+    *(*QEMU, "-E", "OPSMITH_AQLM_PATH=avx2", runner, "exact.pte", "--input", "x.npy"),
+    status=1,
+    containing="choose 'neon' or 'portable'",
+)
+
+# %%
+# With ``precision="fast"`` the difference shows. The NEON path rounds its tables to bytes
+# and looks them up like this, while the portable path keeps them in float32.
+#
+# .. literalinclude:: /../cpp/aqlm/core/paths/neon.cpp
+#    :region: tbl
+
+assert 1e-4 < error_on_arm("fast.pte", 1, "-E", "OPSMITH_AQLM_PATH=neon") < 0.015
+assert error_on_arm("fast.pte", 1, "-E", "OPSMITH_AQLM_PATH=portable") < 1e-5
+
+# %%
+# QEMU checks values, and nothing else. Its timings say nothing about a real CPU, and on
+# an x86 host it does not show the reordering of memory accesses that Arm allows. The
+# speed of the NEON path has not been measured.
+#
+# What goes on the device
+# -----------------------
+# Copy the ``.pte`` file, the runner, and the shared libraries that the runner names.
+
+import re
+import subprocess
+
+import matplotlib.pyplot as plt
+
+dynamic = subprocess.check_output(
+    ["aarch64-linux-gnu-readelf", "-d", runner], text=True
+)
+libraries = re.findall(r"\[(libexecutorch\w*\.so)\]", dynamic)
+assert "libexecutorch.so" in libraries
+files = [
+    Path("exact.pte"),
+    runner,
+    *(fetch_arm_executorch() / "lib" / n for n in libraries),
+]
+files.sort(key=lambda file: file.stat().st_size)
+
+figure, axes = plt.subplots(figsize=(7.5, 2.8), layout="constrained")
+bars = axes.barh(
+    [file.name for file in files],
+    [file.stat().st_size / 1e6 for file in files],
+    color=["#8c959f" if file.name in libraries else "#e08a00" for file in files],
+)
+axes.bar_label(bars, fmt="%.2f", padding=3)
+axes.set(xlabel="megabytes", xmargin=0.1)
+plt.show()
+
+# %%
+# The orange files are ours. Most of the rest is the library of built-in kernels, of which
+# this model uses one. The runner looks for these libraries where they were at build time,
+# so on the device set ``LD_LIBRARY_PATH`` to their new folder.
+#
+# For your own operator
+# ---------------------
+# A project made from the template has the same toolchain file, and builds with plain
+# CMake:
+#
+# .. code-block:: bash
+#
+#    cmake -B build-arm --toolchain cmake/aarch64-linux.cmake -DMY_OPS_TORCH=OFF \
+#        -Dexecutorch_DIR="$PWD/arm-wheel/executorch/share/cmake"
+#    cmake --build build-arm
+#
+# Keep ``-march=native`` out of it, since that describes the machine that compiles, and
+# put intrinsics behind ``#if defined(__aarch64__)``.
+#
+# What Android needs beyond this
+# ------------------------------
+# .. warning::
+#
+#    Nothing in this section was run by the build that made this page.
+#
+# Android has the same instructions but another C library, so the Linux wheel's libraries
+# do not load there. The kernel sources and the ``.pte`` file stay as they are. You also
+# need:
+#
+# - The Android NDK, whose ``build/cmake/android.toolchain.cmake`` replaces our toolchain
+#   file, with ``-DANDROID_ABI=arm64-v8a``.
+# - ExecuTorch compiled from source with that NDK, at the version that you export with.
+#   Its CMake targets may be named differently from the wheel's.
+# - Your kernels linked into the same runtime that the app loads. Kernels register with
+#   one copy of the runtime, and a second copy does not see them.
+# - A device or an emulator, on which ``adb push`` and ``adb shell`` take QEMU's place.

@@ -171,10 +171,8 @@ add_step("SIMD", lambda: exact(x))
 # .. literalinclude:: /../cpp/aqlm/core/paths/avx2.h
 #    :region: shuffle
 #
-# Arm's NEON has an instruction that is made for this:
-#
-# .. literalinclude:: /../cpp/aqlm/core/paths/neon.cpp
-#    :region: tbl
+# ``settle`` emits no instruction: it only stops the compiler from reordering the chain.
+# Arm needs just four lookups for a table, as :doc:`../executorch/cross_compile` shows.
 #
 # Rounding changes the answer, so you have to ask for it. ``precision="fast"`` stays
 # within 1.5% of the exact result. The kernel knows how coarsely it has rounded, and
@@ -197,7 +195,7 @@ bars = axes.barh(list(times), list(times.values()), color=colors)
 axes.bar_label(bars, fmt="%.1f", padding=3)
 axes.axvline(memory_bound, color="black", linestyle=":", label="reading the codes")
 axes.axvline(load_bound, color="black", linestyle="--", label="one load a code")
-axes.set(xscale="log", xlabel="milliseconds a token, one thread", xmargin=0.08)
+axes.set(xscale="log", xlabel="milliseconds a token, one thread", xmargin=0.12)
 ticks = [0.5, 1, 2, 5, 10, 20]
 axes.set_xticks(ticks, ticks)
 axes.minorticks_off()
@@ -225,8 +223,8 @@ print(f"{wrong} of {len(errors)} runs were wrong, the worst by {max(errors):.1%}
 # be zero, so a passing test proves little. ThreadSanitizer (``-fsanitize=thread``) finds
 # such a race whether or not it strikes.
 #
-# Split the *outputs* instead. Each thread builds all the tables for itself, which costs
-# a few per cent and saves the threads from ever waiting for each other.
+# Split the *outputs* instead. Each thread builds all the tables for itself, which repeats
+# a little work and saves the threads from ever waiting for each other.
 #
 # .. literalinclude:: /../cpp/aqlm/steps/binding.cpp
 #    :region: rows
@@ -240,11 +238,21 @@ def on_threads(count, call):
     return call()
 
 
-for name in ("tiles", "SIMD", "shuffles"):
+names, pairs = ["tiles", "SIMD", "shuffles"], []
+for name in names:
     calls = {n: lambda n=n, call=steps[name]: on_threads(n, call) for n in (1, 2)}
     assert all(torch.equal(calls[2](), calls[1]()) for _ in range(10))
-    one, two = milliseconds(calls).values()
-    print(f"{name:8} {one:.1f} ms on one thread, {two:.1f} ms on two")
+    pairs.append(milliseconds(calls))
+
+figure, axes = plt.subplots(figsize=(7.5, 3), layout="constrained")
+for count, label, color in ((1, "1 thread", "#f0c580"), (2, "2 threads", "#e08a00")):
+    places = [index + 0.4 * count - 0.6 for index in range(len(names))]
+    heights = [pair[count] for pair in pairs]
+    axes.bar_label(axes.bar(places, heights, 0.4, label=label, color=color), fmt="%.1f")
+axes.set_xticks(range(len(names)), names)
+axes.set(ylabel="milliseconds a token", ymargin=0.12)
+axes.legend()
+plt.show()
 
 # %%
 # Prompts, and where we lose

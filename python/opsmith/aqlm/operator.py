@@ -13,6 +13,11 @@ from opsmith.paths import cpp_dir
 def load_torch_kernels() -> None:
     """Register the operator with PyTorch, compiling it on first use."""
     build_project(cpp_dir("aqlm"), targets=["aqlm_torch"]).load("aqlm_torch")
+    register_python_kernels()
+
+
+def register_python_kernels() -> None:
+    """Add the fake kernels and the gradients, once the library is loaded."""
     for name, fake, backward in (
         ("opsmith::aqlm_linear", _fake_linear, _linear_backward),
         ("opsmith::aqlm_linear_transposed", _fake_transposed, _transposed_backward),

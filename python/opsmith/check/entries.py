@@ -110,8 +110,8 @@ ENTRIES = {
     ),
     "fake-error": Entry(
         "fake",
-        "Give the fake kernel the schema's arguments, and let it use only shapes and "
-        "dtypes, never values.",
+        "Make it accept every call that the real kernel does, from shapes and dtypes "
+        "alone: a fake tensor has no values.",
     ),
     "no-gradient": Entry(
         "gradient",

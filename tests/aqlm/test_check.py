@@ -4,4 +4,6 @@ import opsmith
 def test_the_operator_passes_every_stage_that_applies(checker):
     report = checker.check(opsmith.cpp_dir("aqlm"))
     assert report.ok, str(report)
-    assert [stage.name for stage in report.stages if stage.status != "passed"] == ["runner"]
+    assert [stage.name for stage in report.stages if stage.status != "passed"] == [
+        "runner"
+    ]

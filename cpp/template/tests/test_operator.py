@@ -32,7 +32,9 @@ def test_executorch_matches_pytorch():
     my_ops.load_executorch_kernels()
     model, inputs, dynamic_shapes = example()
     exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-    method = Runtime.get().load_program(lower(exported).buffer).load_method("forward")
+    # Keep the program in a variable: it owns the bytes that the method reads.
+    program = Runtime.get().load_program(lower(exported).buffer)
+    method = program.load_method("forward")
     expected = model(*inputs)
     expected = list(expected) if isinstance(expected, tuple) else [expected]
     torch.testing.assert_close(method.execute(inputs), expected)

@@ -29,7 +29,10 @@ def reference(
 
 
 def samples() -> list[tuple[Any, ...]]:
-    return [_sample(books=2, bits=8, has_bias=True), _sample(books=1, bits=10, has_bias=False)]
+    return [
+        _sample(books=2, bits=8, has_bias=True),
+        _sample(books=1, bits=10, has_bias=False),
+    ]
 
 
 def _sample(books: int, bits: int, has_bias: bool) -> tuple[Any, ...]:

@@ -73,11 +73,15 @@ def _rename_keywords(text: str, notes: list[str]) -> str:
     bare = re.sub(_STRING, lambda match: " " * len(match[0]), text)
 
     def rename(match: re.Match[str]) -> str:
-        name = match[2]
-        if not name or not keyword.iskeyword(name):
-            return match[0]
-        # A traced graph is Python source, in which a keyword cannot name an argument.
-        if "*" not in bare[: match.start()] and torch_internals.is_argument_name(name):
+        name = match[2] or ""
+        if "*" in bare[: match.start()]:
+            # A traced graph is Python source, which passes these to methods by name.
+            is_usable = not keyword.iskeyword(name) and name != "self"
+        else:
+            is_usable = not keyword.iskeyword(name) or torch_internals.is_argument_name(
+                name
+            )
+        if is_usable:
             return match[0]
         renamed = names.unused(name, words)
         notes.append(f"PyTorch cannot use `{name}` as this name, so it is `{renamed}`.")

@@ -21,15 +21,29 @@ class Stamp:
         self._output = Path(app.outdir)
         self._file = self._output.with_name(f"{self._output.name}.stamp")
         generated = Path(app.srcdir) / gallery.FOLDER
-        roots = {Path(app.confdir), Path(opsmith.__file__).parent, Path(__file__).parent}
+        roots = {
+            Path(app.confdir),
+            Path(opsmith.__file__).parent,
+            Path(__file__).parent,
+        }
         files = {file for root in roots for file in _inputs(root)}
         self._inputs = value_digest(
             [
-                {str(f): file_digest(f) for f in files if not f.is_relative_to(generated)},
-                [[o.status.value, o.reason, o.seconds, len(o.missing)] for o in outcomes],
+                {
+                    str(f): file_digest(f)
+                    for f in files
+                    if not f.is_relative_to(generated)
+                },
+                [
+                    [o.status.value, o.reason, o.seconds, len(o.missing)]
+                    for o in outcomes
+                ],
                 [app.builder.name, repr(app.config.overrides)],
                 find_toolchain().identity(),
-                sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info")),
+                sorted(
+                    path.name
+                    for path in Path(sysconfig.get_path("purelib")).glob("*-info")
+                ),
             ]
         )
 
@@ -49,5 +63,7 @@ class Stamp:
 
 def _inputs(root: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
-        folders[:] = [f for f in folders if f not in _NOT_INPUTS and not f.startswith(".")]
+        folders[:] = [
+            f for f in folders if f not in _NOT_INPUTS and not f.startswith(".")
+        ]
         yield from (Path(parent, name) for name in names)

@@ -40,7 +40,7 @@ def test_the_generator_and_the_template_agree(tmp_path, schema):
     [
         ("", "cannot parse"),
         ("ns::op(Tensor x", "cannot parse"),
-        ("ns::op(Tensor x, double d) -> Tensor", "Use `float` instead of `double`"),
+        ("ns::op(Tensor x, double d) -> Tensor", "d has the type double"),
         ("ns::op(Tensor x, int a=1, int b) -> Tensor", "Non-default positional"),
         ("op(Tensor x) -> Tensor", "needs a namespace"),
         ("aten::op(Tensor x) -> Tensor", "is PyTorch's"),

@@ -93,7 +93,10 @@ def _lower(subject: Subject, program: Program) -> None:
         program.file.write_bytes(data)
     except Exception as error:
         cause = f"ExecuTorch cannot lower {program.label}."
-        raise (_out_variant_fault(subject) or Fault("lowering-error", cause)) from error
+        role = "lower" if program.is_model else "torch"
+        raise (
+            _out_variant_fault(subject) or Fault("lowering-error", cause, role)
+        ) from error
 
 
 def _lowered(

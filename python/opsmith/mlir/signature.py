@@ -1,0 +1,159 @@
+"""Check a call's tensors, since compiled code trusts whatever it is given."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from opsmith.mlir import torch_internals as internals
+from opsmith.mlir.errors import CallError
+
+# Tracing treats a dynamic size as at least this, and PyTorch lets 0 and 1 by anyway.
+_SMALLEST_TRACED = 2
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: torch.dtype
+    sizes: tuple[sympy.Expr, ...]
+
+
+def why_unusable(value: object) -> str | None:
+    """Say what keeps a value from being an input, as in "x must be ..."."""
+    if not isinstance(value, torch.Tensor):
+        return f"a tensor, got {type(value).__name__}"
+    if value.device.type != "cpu":
+        return f"on the CPU, got {value.device}"
+    if value.layout != torch.strided or value.is_nested:
+        return "a dense tensor, got a sparse or nested one"
+    return None
+
+
+class Signature:
+    """The dtypes and shapes that a program takes, and the dtypes that it returns."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        inputs: dict[str, Any] = {
+            str(name): values[name] for name in program.graph_signature.user_inputs
+        }
+        self.parameters = [_parameter(name, fake) for name, fake in inputs.items()]
+        self.results = [
+            _parameter("the result", values[name])
+            for name in program.graph_signature.user_outputs
+        ]
+        self._ranges = dict(program.range_constraints)
+        self._guards = {
+            guard
+            for fake in list(inputs.values())[:1]
+            for guard in internals.size_guards(fake)
+            if not _only_rules_out_tiny_sizes(guard)
+        }
+        # sympy is slow, and most callers repeat a few shapes.
+        self._check_shapes = functools.lru_cache(256)(self._check_new_shapes)
+
+    def check(self, tensors: Sequence[torch.Tensor]) -> None:
+        if len(tensors) != len(self.parameters):
+            names = ", ".join(parameter.name for parameter in self.parameters)
+            raise CallError(
+                f"The model takes {_count(self.parameters, 'input')} ({names}), got "
+                f"{len(tensors)}."
+            )
+        for parameter, tensor in zip(self.parameters, tensors, strict=True):
+            if problem := why_unusable(tensor):
+                raise CallError(f"{parameter.name} must be {problem}.")
+            if tensor.dtype != parameter.dtype:
+                raise CallError(
+                    f"{parameter.name} must have dtype {parameter.dtype}, got "
+                    f"{tensor.dtype}. Convert it, or compile with an example of its dtype."
+                )
+        self._check_shapes(tuple(tensor.shape for tensor in tensors))
+
+    def _check_new_shapes(self, shapes: tuple[torch.Size, ...]) -> None:
+        known: dict[sympy.Symbol, int] = {}
+        origins: dict[sympy.Symbol, str] = {}
+        for parameter, shape in zip(self.parameters, shapes, strict=True):
+            if len(shape) != len(parameter.sizes):
+                raise CallError(
+                    f"{parameter.name} must have {_count(parameter.sizes, 'dimension')}, "
+                    f"got shape {list(shape)}. Reshape it, or compile with it as the example."
+                )
+            for dim, size in enumerate(parameter.sizes):
+                place = f"dimension {dim} of {parameter.name}"
+                if rule := self._broken_rule(size, shape[dim], known, origins):
+                    raise CallError(
+                        f"{parameter.name} has shape {list(shape)}, but its dimension "
+                        f"{dim} must be {rule}. To allow other sizes, compile again "
+                        "with dynamic_shapes that admit them."
+                    )
+                for symbol in size.free_symbols:
+                    origins.setdefault(symbol, place)
+        for guard in self._guards:
+            if guard.free_symbols <= known.keys() and not guard.subs(known):
+                terms = ", ".join(
+                    f"{symbol} = {known[symbol]} from {origins[symbol]}"
+                    for symbol in sorted(guard.free_symbols, key=str)
+                )
+                raise CallError(
+                    f"The model was traced for sizes where {guard} holds, got {terms}. "
+                    "Compile again with these inputs as the example."
+                )
+
+    def _broken_rule(
+        self,
+        size: sympy.Expr,
+        actual: int,
+        known: dict[sympy.Symbol, int],
+        origins: dict[sympy.Symbol, str],
+    ) -> str | None:
+        """Match one size, and add to ``known`` the symbol that it settles."""
+        remaining = size.subs(known)
+        if remaining.is_number:
+            if remaining == actual:
+                return None
+            sources = " and ".join(sorted(origins[s] for s in size.free_symbols))
+            return f"{remaining} to match {sources}" if sources else str(remaining)
+        limits = self._ranges.get(size)
+        if limits and limits.lower > _SMALLEST_TRACED and actual < limits.lower:
+            return f"at least {limits.lower}"
+        if limits and actual > limits.upper:
+            return f"at most {limits.upper}"
+        if terms := linear_terms(remaining):
+            symbol, factor, offset = terms
+            known[symbol], rest = divmod(actual - offset, factor)
+            if rest or known[symbol] < 0:
+                return f"{factor * sympy.Symbol('n') + offset} for a whole number n"
+        return None
+
+
+def linear_terms(size: sympy.Expr) -> tuple[sympy.Symbol, int, int] | None:
+    """Split ``factor * symbol + offset``, the form of an input's dynamic size."""
+    offset, scaled = size.as_coeff_Add()
+    factor, symbol = scaled.as_coeff_Mul()
+    if symbol.is_Symbol and factor.is_Integer and offset.is_Integer:
+        return symbol, int(factor), int(offset)
+    return None
+
+
+def _count(items: Sequence[object], noun: str) -> str:
+    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
+
+
+def _parameter(name: str, fake: torch.Tensor) -> Parameter:
+    return Parameter(name, fake.dtype, tuple(map(internals.expression, fake.shape)))
+
+
+def _only_rules_out_tiny_sizes(guard: sympy.Expr) -> bool:
+    """Recognise ``rows * columns != 1`` and the like, which come from stride checks."""
+    return (
+        isinstance(guard, sympy.Ne)
+        and guard.rhs in (0, 1)
+        and all(
+            part.is_Symbol or part.is_Integer for part in sympy.Mul.make_args(guard.lhs)
+        )
+    )

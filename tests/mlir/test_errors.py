@@ -271,7 +271,9 @@ def test_a_loop(compile_function, routes):
         def step(count, x):
             return count + 1, ops.axpy(x, x)
 
-        return torch.while_loop(lambda count, x: count < 3, step, (torch.tensor(0), x))[1]
+        return torch.while_loop(lambda count, x: count < 3, step, (torch.tensor(0), x))[
+            1
+        ]
 
     with refused("has control flow", "compile its body"):
         compile_function(function, (X,), routes["decomposition"])

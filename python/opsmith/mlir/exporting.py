@@ -56,7 +56,9 @@ def decompose(
             f"{subject} cannot be decomposed.\n{type(error).__name__}: {error}"
         ) from error
     # torch-mlir does not import torch.cond, and its loops do not bufferize soundly.
-    if any(isinstance(m, torch.fx.GraphModule) for m in program.graph_module.children()):
+    if any(
+        isinstance(m, torch.fx.GraphModule) for m in program.graph_module.children()
+    ):
         raise CompileError(
             "The model has control flow, such as torch.cond or torch.while_loop. Use "
             "torch.where, or keep the control flow in Python and compile its body."

@@ -54,9 +54,7 @@ def build(
             passes.run_passes(module, *pipeline)
         except ir.MLIRError as error:
             text = _text(module)
-            cause = _unlowered(text, operators) or _stuck(
-                text, stage, via, error
-            )
+            cause = _unlowered(text, operators) or _stuck(text, stage, via, error)
             raise CompileError(f"{cause}\n{error}") from error
         stages[stage] = _text(module)
 

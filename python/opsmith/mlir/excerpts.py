@@ -11,7 +11,7 @@ def excerpt(ir: object, pattern: str, *, after: int = 0) -> str:
     :param pattern: A regular expression. It is an error if no line matches.
     :param after: How many lines to keep after each match.
     """
-    lines = str(ir).splitlines()
+    lines = [line.rstrip() for line in str(ir).splitlines()]
     matches = [index for index, line in enumerate(lines) if re.search(pattern, line)]
     if not matches:
         raise ValueError(f"No line of the IR matches {pattern!r}.")

@@ -30,6 +30,8 @@ DIALECT_TO_LINALG = {
 }
 
 PREPARE_BUFFERS = (
+    # A tensor whose size is read cannot be fused away.
+    "func.func(resolve-shaped-type-result-dims, canonicalize)",
     "func.func(convert-elementwise-to-linalg, linalg-fuse-elementwise-ops)",
     "func.func(refback-generalize-tensor-pad, refback-generalize-tensor-concat)",
     "func.func(tm-tensor-bufferize)",

@@ -36,7 +36,7 @@ def mix(
 
 @custom_op("mlir_test::fill", mutates_args=())
 def fill(value: Tensor, count: int) -> Tensor:
-    return value.expand(count, max(count * count % 11, count - 2)).clone()
+    return value.expand(count, count + 1).clone()
 
 
 @custom_op("mlir_test::total", mutates_args=())
@@ -65,11 +65,7 @@ halves.register_fake(
     lambda x: (x.new_empty((x.numel() + 1) // 2), x.new_empty(x.numel() // 2))
 )
 mix.register_fake(lambda x, *rest: x.new_empty(x.shape))
-fill.register_fake(
-    lambda value, count: value.new_empty(
-        count, torch.sym_max(count * count % 11, count - 2)
-    )
-)
+fill.register_fake(lambda value, count: value.new_empty(count, count + 1))
 total.register_fake(lambda terms: terms[0].new_empty(terms[0].shape))
 positives.register_fake(
     lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size())

@@ -128,6 +128,7 @@ for rows in (0, 1, 64):
 # The third binding of the core is a *shim* that unpacks those. It takes the schema's
 # arguments in order and then the result, which the caller has allocated. It returns an
 # error message or null. MLIR expects the prefix ``_mlir_ciface_`` on its name.
+# ``Floats``, ``Bytes`` and ``Result`` are ``MemRef`` of three element types.
 #
 # .. literalinclude:: /../cpp/mlir/aqlm_shim.cpp
 #    :region: shim

@@ -33,7 +33,9 @@ extern "C" const char* _mlir_ciface_aqlm_linear(Floats* x, Bytes* codes,
                                   optional_view(*bias),
                                   in_features,
                                   format,
-                                  precision};
+                                  precision,
+                                  /*transposed=*/false,
+                                  aqlm::path_from_environment()};
   aqlm::Plan plan;
   const Status status = aqlm::make_plan(arguments, /*threads=*/1, plan);
   if (!status.ok()) return report(status);

@@ -2,6 +2,9 @@
 
 import functools
 import importlib.metadata
+import os
+import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -83,7 +86,25 @@ def _model_revision(name: str) -> str | None:
     return Path(weights).parent.name
 
 
+def _vulkan_versions() -> str | None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    header = ("-E", "-x", "c++", "-include", "vulkan/vulkan_core.h", os.devnull)
+    shader_compiler = _answer("glslc", "--version")
+    summary = _answer("vulkaninfo", "--summary") or ""  # It fails without a device.
+    found = re.findall(r"VK_LAYER_KHRONOS_validation.*|driverVersion.*", summary)
+    has_layers = any(line.startswith("VK_LAYER") for line in found)
+    if shader_compiler and has_layers and _answer(*compiler, *header):
+        return "\n".join([shader_compiler, *found])
+    return None
+
+
 _NAMED = {
+    "vulkan": Requirement(
+        "a Vulkan driver, with the headers, validation layers and shader compiler",
+        "On Debian, install mesa-vulkan-drivers, libvulkan-dev, "
+        "vulkan-validationlayers, vulkan-tools and glslc. No GPU is needed.",
+        _vulkan_versions,
+    ),
     "gpu": Requirement(
         "an NVIDIA GPU",
         "Run on a machine that has one, with a CUDA build of PyTorch.",

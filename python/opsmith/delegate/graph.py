@@ -53,9 +53,10 @@ class Graph:
 
     def __str__(self) -> str:
         lines = []
+        width = max((len(str(step.result.layout)) for step in self.steps), default=0)
         for step in self.steps:
             call = f"{step.operator}({', '.join(v.name for v in step.inputs.values())})"
-            lines.append(f"{step.result.layout or '?':8} {step.result.name} = {call}")
+            lines.append(f"{step.result.layout!s:{width}}  {step.result.name} = {call}")
         return "\n".join(lines)
 
 

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 from opsmith.aqlm import AQLMLinear, dequantize
-from opsmith.delegate import Layout, builtin_registry
+from opsmith.delegate import Features, Layout, builtin_registry
 from opsmith.delegate.aqlm import OPERATOR as AQLM
+from opsmith.delegate.shaders import SHADERS
 
 
 def integer_operators(x, y):
@@ -132,7 +133,7 @@ def test_a_tensor_too_tall_for_a_texture_goes_in_a_buffer(lower):
 
 @pytest.mark.parametrize(
     ("books", "bits", "out_group", "in_group", "groups", "has_bias"),
-    [(2, 8, 1, 8, 1024, True), (1, 16, 1, 8, 5, False), (3, 5, 2, 3, 7, True)],
+    [(2, 8, 1, 8, 3250, True), (1, 16, 1, 8, 5, False), (3, 5, 2, 3, 7, True)],
 )
 def test_aqlm_matches_dequantizing(
     lower, books, bits, out_group, in_group, groups, has_bias
@@ -152,3 +153,27 @@ def test_aqlm_matches_dequantizing(
         x = torch.randn(2, tokens, groups * in_group)
         expected = F.linear(x, dequantize(codes, codebooks, scales), bias)
         torch.testing.assert_close(lowered.run(x)[0], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_example_shaders_complete_an_attention_head(lower):
+    registry = builtin_registry()
+    examples = {
+        "aten::mm": ("mm.glsl", ("self", "mat2")),
+        "aten::permute_copy": ("transpose.glsl", ("self",)),
+    }
+
+    @registry.register(*examples)
+    def describe(name):
+        file, inputs = examples[name]
+        return Features(shader=SHADERS / "examples" / file, inputs=inputs, resizes=True)
+
+    lowered = lower(
+        lambda x, w: (F.linear(x, w) @ x.T).softmax(-1) @ x,
+        torch.randn(5, 6),
+        constants=[torch.randn(6, 6)],
+        dynamic=[{0: Dim("tokens", max=20)}],
+        registry=registry,
+    )
+    assert not lowered.report.left_on_cpu
+    for tokens in (20, 3):
+        lowered.assert_matches_eager(torch.randn(tokens, 6))

@@ -102,7 +102,8 @@ for heading, names in sorted(table.items()):
     print(textwrap.indent(textwrap.fill(" ".join(names), 72), "    "))
 
 # %%
-# An entry is no promise that *your* node is taken. Many have a check of their own.
+# An entry is no promise that *your* node is taken. Some have a check of their own,
+# and the rest still limit dtypes and sizes.
 
 from collections import Counter
 
@@ -144,38 +145,33 @@ class Model(torch.nn.Module):
 
 # %%
 # This partitioner gives its reasons to the root logger, at the level ``INFO``. The
-# function below lowers the model, prints them, and returns the program.
+# function below prints them, and counts the partitions.
 
 import logging
 
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-from executorch.exir import to_edge_transform_and_lower
+from executorch.exir import to_edge, to_edge_transform_and_lower
 
 
-def lower(alpha=0.5, dtype=torch.float32, dynamic_shapes=None, **options):
+def export(alpha=0.5, dtype=torch.float32, dynamic_shapes=None):
     example = torch.ones(4, 8, dtype=dtype), torch.ones(4, 8, dtype=dtype)
-    exported = torch.export.export(Model(alpha), example, dynamic_shapes=dynamic_shapes)
-    handler = logging.StreamHandler(sys.stdout)
-    handler.addFilter(lambda record: "Vulkan Partitioner" in record.getMessage())
-    logging.root.addHandler(handler)
-    try:
-        edge = to_edge_transform_and_lower(
-            exported, partitioner=[VulkanPartitioner(options)]
-        )
-    finally:
-        logging.root.removeHandler(handler)
-    return edge.to_executorch()
+    return torch.export.export(Model(alpha), example, dynamic_shapes=dynamic_shapes)
 
 
-def partitions(program):
-    (plan,) = program.executorch_program.execution_plan
-    print(
-        "partitions:",
-        len(plan.delegates),
-        "  kernels:",
-        [op.name for op in plan.operators],
-    )
-    return len(plan.delegates)
+class PrintReasons(logging.Handler):
+    def emit(self, record):
+        reason, skipping, _ = record.getMessage().partition(", skipping")
+        if skipping:
+            print(reason)
+
+
+def partitions(exported, **options):
+    edge = to_edge(exported).exported_program()
+    logging.root.addHandler(handler := PrintReasons())
+    count = len(VulkanPartitioner(options).partition(edge).partition_tags)
+    logging.root.removeHandler(handler)
+    print("partitions:", count)
+    return count
 
 
 from executorch.exir.dialects._ops import ops
@@ -183,7 +179,7 @@ from executorch.exir.dialects._ops import ops
 scaled_add = ops.edge.my_ops.scaled_add.default
 op_registry.vulkan_supported_ops.pop(scaled_add, None)  # In case you run this twice.
 
-assert partitions(lower()) == 2
+assert partitions(export()) == 2
 
 # %%
 # Register it
@@ -197,13 +193,13 @@ def careless():
     return OpFeatures(inputs_storage=utils.ANY_STORAGE)
 
 
-assert partitions(lower()) == 1
+assert partitions(export()) == 1
 
 # %%
 # That should worry you, because we have written no shader. The registry believes what
 # it is told, and by default it has been told "every dtype":
 
-assert partitions(lower(dtype=torch.int32)) == 1
+assert partitions(export(dtype=torch.int32)) == 1
 
 # %%
 # This is how an export succeeds and the run then aborts. The runtime builds a shader's
@@ -239,10 +235,9 @@ def careful():
     )
 
 
-program = lower()
-assert partitions(program) == 1
-assert partitions(lower(dtype=torch.int32)) == 2
-assert partitions(lower(alpha=1e6)) == 2
+assert partitions(export()) == 1
+assert partitions(export(dtype=torch.int32)) == 2
+assert partitions(export(alpha=1e6)) == 2
 
 # %%
 # One trap remains. The entry does not claim ``supports_resize``, but the partitioner
@@ -250,8 +245,9 @@ assert partitions(lower(alpha=1e6)) == 2
 # ``require_dynamic_shapes`` whenever you export with dynamic shapes.
 
 rows = {0: torch.export.Dim("rows", max=64)}
-assert partitions(lower(dynamic_shapes=(rows, rows))) == 1
-assert partitions(lower(dynamic_shapes=(rows, rows), require_dynamic_shapes=True)) == 2
+dynamic = export(dynamic_shapes=(rows, rows))
+assert partitions(dynamic) == 1
+assert partitions(dynamic, require_dynamic_shapes=True) == 2
 
 # %%
 # What a source build must add
@@ -259,6 +255,9 @@ assert partitions(lower(dynamic_shapes=(rows, rows), require_dynamic_shapes=True
 # The wheel can write this program, and cannot run it:
 
 from executorch.runtime import Runtime
+
+edge = to_edge_transform_and_lower(export(), partitioner=[VulkanPartitioner()])
+program = edge.to_executorch()
 
 with expect_error("VulkanBackend is not registered"):
     Runtime.get().load_program(program.buffer).load_method("forward")

@@ -26,9 +26,9 @@ likes: on a GPU, on an NPU, or in a library such as XNNPACK.
      - a function
      - a partitioner, a compiler and a runtime
 
-So write a kernel, as in :doc:`../start/first_operator`, unless data has to stay
-somewhere else *between* operators. That is all that a delegate is for, and one
-unsupported operator in the wrong place undoes it.
+So write a kernel, as in :doc:`../start/first_operator`, unless you gain something
+*between* operators: data that stays on a device, or operators that fuse. One
+unsupported operator in the wrong place takes that gain away.
 
 On this page you partition a transformer block for Opsmith's Vulkan delegate, find out
 why nodes stay behind, and register operators until none does. You need no Vulkan.
@@ -88,7 +88,7 @@ assert {p.operator for p in report.left_on_cpu} == {"aten::mm", "aten::permute_c
 # %%
 # Grey nodes run on the CPU, and the numbers are partitions. Nearly every node is
 # delegated, yet the block is in pieces. A partition runs as a single call, so it cannot
-# stop halfway to wait for the CPU. Wherever a line changes colour, a tensor is copied
+# stop halfway to wait for the CPU. Wherever a line joins two colours, a tensor is copied
 # and one processor waits for the other. **Count partitions, not delegated nodes.**
 #
 # Read an entry
@@ -187,7 +187,7 @@ assert history["add, mul"].partitions > history["linear"].partitions
 assert history["permute"].partitions == 1 and not history["permute"].left_on_cpu
 
 # %%
-# The nodes on the CPU only ever get fewer, but the partitions first get *more*. Cheap
+# The nodes on the CPU only ever get fewer, but on the way the partitions multiply. Cheap
 # operators between unsupported ones make islands, and each island costs a round trip.
 # A half-finished backend can be slower than one that takes only the linear layers.
 

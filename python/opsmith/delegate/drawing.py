@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch, Patch
+from matplotlib.patches import FancyArrowPatch
 
 if TYPE_CHECKING:
     from opsmith.delegate.report import Report
@@ -27,18 +27,16 @@ def draw(report: "Report", axes: Axes | None) -> None:
     rows = 1 - min((y for _, y in places.values()), default=0)
     reach = max((abs(x) for x, _ in places.values()), default=0) + 0.6
     if axes is None:
-        size = (max(4, 2.4 * reach), 0.8 + 0.34 * rows)
+        size = (max(4, 2.4 * reach), 0.3 + 0.3 * rows)
         axes = plt.subplots(figsize=size, layout="constrained")[1]
     axes.set(xlim=(-reach, reach), ylim=(0.4 - rows, 0.6))
     axes.set_axis_off()
 
-    boxes, legend = {}, {}
     for placement in report.placements:
         number = placement.partition
         colour = _PARTITIONS[(number - 1) % len(_PARTITIONS)] if number else _CPU
-        legend[f"partition {number}" if number else "CPU"] = colour
         label = placement.operator.rpartition("::")[2].partition(".")[0].strip("_")
-        boxes[placement.node] = axes.text(
+        axes.text(
             *places[placement.node],
             f"{label} ({number})" if number else label,
             ha="center",
@@ -50,10 +48,10 @@ def draw(report: "Report", axes: Axes | None) -> None:
                 "ec": "#57606a",
                 "lw": 0.6,
             },
-        ).get_bbox_patch()
+        )
         for source in placement.inputs:
             start, end = places[source], places[placement.node]
-            bend = min(0.45, 0.9 / (start[1] - end[1]) ** 0.5) * (start[1] - end[1] > 1)
+            bend = min(0.6, 1.3 / (start[1] - end[1]) ** 0.5) * (start[1] - end[1] > 1)
             axes.add_patch(
                 FancyArrowPatch(
                     start,
@@ -64,14 +62,6 @@ def draw(report: "Report", axes: Axes | None) -> None:
                     linewidth=0.8,
                 )
             )
-    axes.legend(
-        handles=[Patch(fc=colour, label=name) for name, colour in legend.items()],
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        ncols=3,
-        frameon=False,
-        fontsize=9,
-    )
 
 
 def _places(report: "Report") -> dict[str, tuple[float, float]]:

@@ -42,7 +42,7 @@ class Report:
         return tuple(p for p in self.placements if p.partition is None)
 
     def draw(self, axes: "Axes | None" = None) -> None:
-        """Draw the graph with matplotlib, coloured by where each node runs."""
+        """Draw the graph with matplotlib: the CPU in grey, a colour for each partition."""
         from opsmith.delegate.drawing import draw
 
         draw(self, axes)

@@ -58,7 +58,7 @@ print(inspect.getsource(op_registry.register_reduce_cpp_ops))
 #      - Whether to take one particular node.
 #      - ``check``
 #
-# One field of ours has no counterpart: ``shader``. Nothing ties an entry to any code.
+# What it lacks is our ``shader``: nothing ties an entry to any code.
 #
 # List what is supported
 # ----------------------

@@ -302,7 +302,7 @@ assert kernels == ["my_ops::scaled_add"]
 # .. literalinclude:: /../cpp/delegate/CMakeLists.txt
 #    :region: runner
 #
-# The reference uses none of our code on the way, only the dequantized weights.
+# Check its output against plain PyTorch, with the weights dequantized.
 
 import numpy as np
 

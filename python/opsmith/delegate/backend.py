@@ -17,11 +17,9 @@ def planned_graph(partition: ExportedProgram) -> Graph:
             raise OpsmithError(
                 f"{node.name} has no entry: lower the program with RegistryPartitioner."
             )
-    # begin: passes
     graph = graph_of(partition)
     insert_transitions(graph)
     prepack_constants(graph)
-    # end: passes
     return graph
 
 

@@ -2,6 +2,9 @@
 
 import functools
 import importlib.metadata
+import os
+import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -94,11 +97,29 @@ def _arm_wheel_name() -> str | None:
         return None
 
 
+def _vulkan_versions() -> str | None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    header = ("-E", "-x", "c++", "-include", "vulkan/vulkan_core.h", os.devnull)
+    shader_compiler = _answer("glslc", "--version")
+    summary = _answer("vulkaninfo", "--summary") or ""  # It fails without a device.
+    found = re.findall(r"VK_LAYER_KHRONOS_validation.*|driverVersion.*", summary)
+    has_layers = any(line.startswith("VK_LAYER") for line in found)
+    if shader_compiler and has_layers and _answer(*compiler, *header):
+        return "\n".join([shader_compiler, *found])
+    return None
+
+
 _NAMED = {
     "arm-wheel": Requirement(
         "ExecuTorch's wheel for aarch64 Linux",
         "Let pip reach its package index once, so that it can be downloaded.",
         _arm_wheel_name,
+    ),
+    "vulkan": Requirement(
+        "a Vulkan driver, with the headers, validation layers and shader compiler",
+        "On Debian, install mesa-vulkan-drivers, libvulkan-dev, "
+        "vulkan-validationlayers, vulkan-tools and glslc. No GPU is needed.",
+        _vulkan_versions,
     ),
     "gpu": Requirement(
         "an NVIDIA GPU",

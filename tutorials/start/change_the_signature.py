@@ -95,7 +95,8 @@ run("opsmith", "check", "norm")
 # ``opsmith check`` at the Python. If you prefer to edit by hand, the check compares the
 # ExecuTorch kernel's real C++ parameters with the schema, which nothing else does.
 #
+# Tensors start as float32; for another dtype you do edit the bindings, so keep those edits.
 # Lists, strings, keyword-only arguments, several results and mutated arguments all work.
-# :doc:`/reference/projects` has the table of types.
+# :doc:`/reference/projects` has the table of types, and the edits for a dtype.
 #
 # Next: :doc:`ship_your_model`.

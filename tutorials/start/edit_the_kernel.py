@@ -73,6 +73,9 @@ run("opsmith", "check", "gate")
 # Call it
 # -------
 # With ``alpha`` at 1, the gate is PyTorch's own ``silu``, which makes a second opinion.
+# The check builds in Opsmith's cache, so we load the library from there. That gives the
+# kernel alone: the fake kernel and the gradient come with ``import my_ops``. For everyday
+# use, ``pip install ./gate`` makes that one import enough.
 
 import matplotlib.pyplot as plt
 import torch

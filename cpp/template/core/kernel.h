@@ -12,6 +12,7 @@ using support::List;
 using support::Output;
 using support::Shape;
 using support::Status;
+using support::View;
 
 // Checks the arguments and works out the shape of the result.
 Status plan(Input x, Input y, double alpha, Shape& out);

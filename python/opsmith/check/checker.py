@@ -125,12 +125,13 @@ class Checker:
             "description": str(description.file),
             "products": dataclasses.asdict(products),
         }
+        folders = {name: folder / str(number) for number, name in enumerate(workers)}
         with contextlib.ExitStack() as running:
             for name, worker in workers.items():
-                worker.start({**job, "stages": plans[name]}, folder / name)
+                worker.start({**job, "stages": plans[name]}, folders[name])
                 running.callback(worker.cancel)
             for name, worker in workers.items():
-                yield from worker.results(plans[name], folder / name, timeout)
+                yield from worker.results(plans[name], folders[name], timeout)
 
     def _worker(self, imports: str) -> Worker:
         if imports not in self._workers:

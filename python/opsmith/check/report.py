@@ -42,7 +42,10 @@ class Finding:
             ("Edit", self.file),
             ("Fix", self.fix),
             ("Reproduce", self.reproduce),
-            ("Read", f"Troubleshooting: {self.entry}"),
+            (
+                "Read",
+                f"In the manual: tutorials/troubleshooting/errors.html#{self.entry}",
+            ),
         ]
         return [(label, text) for label, text in rows if text]
 

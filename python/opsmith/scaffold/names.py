@@ -18,7 +18,7 @@ errno stdin stdout stderr size_t int64_t
 """
 # What the generated code itself says, and an argument therefore must not hide.
 _CPP_IN_USE = """
-ArrayRef Input KernelRuntimeContext List Output Shape Status Tensor context core count
+ArrayRef Input KernelRuntimeContext List Output Shape Status Tensor View context core count
 failed i item out_shape status std support value
 """
 _CPP_RESERVED = frozenset((_CPP_WORDS + _CPP_IN_USE).split())

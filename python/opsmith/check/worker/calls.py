@@ -103,7 +103,12 @@ class Call:
                     tensor = tensor.index_select(dim, torch.arange(new) % old)
             return tensor
 
-        return self.varied(Kind.SIZES, f"size {old} changed to {new}", change)
+        return self.varied(Kind.SIZES, f"{self.place_of(old)} changed to {new}", change)
+
+    def place_of(self, size: int) -> str:
+        """Name the first dimension that has a size."""
+        name, tensor = next((n, t) for n, t in self.tensors.items() if size in t.shape)
+        return f"{name}.shape[{tensor.shape.index(size)}]"
 
 
 def grown(size: int) -> int:

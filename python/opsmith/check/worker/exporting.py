@@ -59,15 +59,15 @@ class _CallModule(torch.nn.Module):
 
 def check_export(subject: Subject) -> str:
     samples = subject.samples[:_MAX_SAMPLES_EXPORTED]
-    dynamic = 0
+    dynamic: dict[str, None] = {}
     for sample in samples:
         bounds = _dynamic_sizes(subject, sample)
         subject.programs.append(export_call(subject, sample, bounds))
-        dynamic += len(bounds)
+        dynamic |= dict.fromkeys(map(sample.place_of, bounds))
     if subject.description.model:
         subject.programs.append(_export_model(subject, subject.description.model))
     model = " and the model" if subject.description.model else ""
-    return f"{len(samples)} samples with {dynamic} dynamic sizes{model}"
+    return f"the samples{model}; dynamic: {', '.join(dynamic) or 'nothing'}"
 
 
 def _accepts(subject: Subject, call: Call) -> bool:

@@ -120,7 +120,7 @@ def _run(
         if kind is not Kind.SAMPLE:
             return False
         cause = f"ExecuTorch refuses {trial.label}, which PyTorch accepts."
-        raise Fault("binding-differs", cause) from error
+        raise Fault("sample-refused", cause, "executorch") from error
 
     if trial.expected is None:
         cause = f"ExecuTorch accepts {trial.label}, which the reference refuses."

@@ -10,6 +10,7 @@ from opsmith.check.worker.session import Diagnosis, Fault
 from opsmith.check.worker.subject import Subject
 
 _MAX_SAMPLES_VARIED = 8
+_REFERENCE = "reference(*args, *kwargs.values())"
 _COMPARE = """
 ours, theirs = copy.deepcopy((args, kwargs)), copy.deepcopy((args, kwargs))
 result = op(*ours[0], **ours[1])
@@ -58,9 +59,7 @@ def _require_valid(subject: Subject, sample: Call) -> None:
     blame = Diagnosis(
         "bad-sample", f"The reference fails on {sample.label}.", "reference"
     )
-    subject.attempt(
-        "The reference on", sample, "reference(*args, *kwargs.values())", blame
-    )
+    subject.attempt("The reference on", sample, _REFERENCE, blame)
     with subject.session.blaming(blame):
         subject.run(reference, sample)
 
@@ -70,7 +69,13 @@ def _check_call(subject: Subject, call: Call, mismatch: Diagnosis | None) -> boo
     entry = _ENTRY_FOR_WRONG_VALUES.get(call.kind)
     if call.kind is Kind.MISMATCH:
         entry = "shape-unchecked"
+    subject.attempt(
+        "The reference on", call, _REFERENCE, Diagnosis("crash", role="reference")
+    )
+    expected = subject.expected(call)
     crash = mismatch if call.kind is Kind.SAMPLE else entry and Diagnosis(entry)
+    if expected is None and call.kind is Kind.SIZES:
+        crash = Diagnosis("shape-unchecked", "The reference refuses that call.")
     subject.attempt("Calling the operator on", call, _COMPARE, crash or None)
     given = call.copied()
     try:
@@ -87,7 +92,7 @@ def _check_call(subject: Subject, call: Call, mismatch: Diagnosis | None) -> boo
         raise Fault("sample-refused", f"The operator refuses {call.label}.") from error
 
     _require_declared_effects(subject, call, given, flattened(result))
-    actual, expected = outputs_of(given, result), subject.expected(call)
+    actual = outputs_of(given, result)
     if expected is None:
         if call.kind is Kind.MISMATCH:
             raise Fault(

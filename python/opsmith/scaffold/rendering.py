@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -116,7 +115,7 @@ def _formatted(files: dict[str, str]) -> dict[str, str]:
                 f"--style={_CPP_STYLE}",
                 *cpp,
             ],
-            [sys.executable, "-P", "-m", "ruff", "format", "--isolated", "--no-cache"],
+            [str(find_pip_program("ruff")), "format", "--isolated", "--no-cache"],
         ):
             result = subprocess.run(
                 command, cwd=scratch, capture_output=True, text=True

@@ -87,7 +87,7 @@ def test_the_operator_may_come_before_or_after_the_keys(words):
     ("words", "message"),
     [
         ("--json", "Name an operator"),
-        ("aten::lineer --json", "Did you mean aten::linear"),
+        ("aten::lineer", "Did you mean aten::linear"),
         ("--register CPU Autogard", "Did you mean Autograd"),
         ("aten::linear --key Math", "alias key"),
         ("aten::linear --register", "requires an argument"),
@@ -100,6 +100,12 @@ def test_bad_input_gets_a_message_and_status_2(words, message):
     result = dispatch(*words.split(maxsplit=2))
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_with_json_the_message_is_also_the_one_document():
+    result = dispatch("aten::lineer", "--json")
+    assert result.exit_code == 2
+    assert "Did you mean aten::linear" in json.loads(result.stdout)["error"]
 
 
 def test_a_librarys_operator_is_explained_in_json_and_nothing_else(libraries):

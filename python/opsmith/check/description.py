@@ -137,7 +137,7 @@ def _read_text(file: Path) -> str:
 
 def _validated(table: dict[str, Any], file: Path) -> Description:
     # First, since a later format may have keys that this release does not know.
-    if table.get("format", FORMAT) != FORMAT:
+    if isinstance(table.get("format"), int) and table["format"] != FORMAT:
         raise ValueError(
             f"it has format {table['format']!r}, and this Opsmith reads format {FORMAT}."
         )

@@ -128,3 +128,5 @@ plt.show()
 # - In C++, link ``executorch::etdump``, give ``Module`` an ``ETDumpGen`` as its event
 #   tracer, and write out ``get_etdump_data()``. The same ``Inspector`` reads that file.
 # - Profile on the device that you ship to. The shares on your workstation are only a hint.
+#
+# Next: :doc:`cross_compile`.

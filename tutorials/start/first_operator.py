@@ -219,8 +219,8 @@ torch.testing.assert_close(torch.from_numpy(np.load("out.npy")), (x + 0.5 * y).r
 #
 # Make it yours
 # -------------
-# Copy ``cpp/template``, and pass the copy's path to
-# :func:`~opsmith.build.build_project`. The places to change are marked ``EDIT``.
+# ``opsmith new DIR`` gives you a copy of this project, with the places to change marked
+# ``EDIT``.
 #
 # - For other arithmetic, change ``compute``.
 # - For a result of another shape, change ``plan`` and the fake kernel together.
@@ -229,5 +229,6 @@ torch.testing.assert_close(torch.from_numpy(np.load("out.npy")), (x + 0.5 * y).r
 # After a change to the C++, restart Python: a process cannot replace a library that it
 # has loaded.
 #
-# Next, :doc:`../dispatcher/schemas_and_backends` shows what those registration blocks
-# did, and :doc:`../aqlm/quantized_linear` takes a serious kernel down the same road.
+# Next, :doc:`edit_the_kernel` does that, with a command that checks each of this page's
+# steps for you. :doc:`../dispatcher/schemas_and_backends` shows what the registration
+# blocks did, and :doc:`../aqlm/quantized_linear` takes a serious kernel down the same road.

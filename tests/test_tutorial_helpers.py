@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -7,7 +8,8 @@ from opsmith.tutorial import expect_error, run
 
 def test_expect_error_prints_the_native_log_and_the_exception(capsys):
     with expect_error("the cause"):
-        os.write(2, b"the cause\n")
+        os.write(2, b"the ")
+        print("cause", file=sys.stderr)
         raise RuntimeError("0x14")
     assert capsys.readouterr().out == "the cause\nRuntimeError: 0x14\n"
 

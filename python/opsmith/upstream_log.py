@@ -46,14 +46,17 @@ def silence_upstream() -> None:
 def captured_log() -> Iterator[io.StringIO]:
     """Collect standard error, native code's too. Read the result after the block."""
     log = io.StringIO()
+    stream = sys.__stderr__ or sys.stderr
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as file:
         os.dup2(file.fileno(), 2)
         try:
-            yield log
+            # ExecuTorch logs to sys.stderr, which in a notebook bypasses the descriptor.
+            with contextlib.redirect_stderr(stream):
+                yield log
         finally:
-            sys.stderr.flush()
+            stream.flush()
             os.dup2(original, 2)
             os.close(original)
             file.seek(0)

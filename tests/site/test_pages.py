@@ -15,6 +15,7 @@ def test_a_page_shows_native_output_and_no_noise_or_local_paths(site):
         print("[cpuinfo_" + "utils.cpp:71] Reading file")
         print("on", "stderr", file=sys.stderr)
         print("<script>" + "alert(1)</script>\\x07")
+        print({str(site.cpp).replace("ï", chr(92) + "C3" + chr(92) + "AF")!r})
         40 + 2
         """,
     )
@@ -24,7 +25,7 @@ def test_a_page_shows_native_output_and_no_noise_or_local_paths(site):
         re.findall(r"sphx-glr-script-out.*?</pre>", site.page("chatty"), re.DOTALL)
     )
     assert "from python cpp/adder/add.cpp out.txt\nfrom a child\n" in outputs
-    assert "42" in outputs
+    assert "\ncpp/adder/add.cpp\n42" in outputs
     assert "&lt;script&gt;alert" in outputs
     assert "cpuinfo" not in outputs
     assert "on stderr" not in outputs

@@ -33,6 +33,7 @@ class Scrubber:
             for path, name in places.items()
             if str(path) not in ("/", "/usr")
         }
+        self._names |= {_escaped(path): name for path, name in self._names.items()}
         longest_first = sorted(self._names, key=len, reverse=True)
         folders = "|".join(map(re.escape, longest_first))
         self._paths = re.compile(rf"(?<![\w.])({folders})(?![\w-])(/?)")
@@ -52,3 +53,10 @@ class Scrubber:
     def _rename(self, match: re.Match[str]) -> str:
         name = self._names[match[1]] + match[2]
         return "" if name == "./" else name
+
+
+def _escaped(path: str) -> str:
+    """Spell a path as MLIR does, with each byte beyond ASCII in hexadecimal."""
+    return "".join(
+        chr(byte) if byte < 128 else f"\\{byte:02X}" for byte in path.encode()
+    )

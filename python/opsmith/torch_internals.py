@@ -1,9 +1,10 @@
-"""The private PyTorch calls that project generation and checking rely on."""
+"""The private PyTorch calls of project generation and checking, and the shared ones."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -51,6 +52,15 @@ def executorch_can_parse(schema: str) -> bool:
         )
     except (AssertionError, RuntimeError, ValueError):
         return False
+
+
+def find_operator(name: str) -> Operator:
+    """Look up "namespace::name.overload", or raise AttributeError."""
+    path, _, overload = name.partition(".")
+    found: Any = functools.reduce(
+        getattr, [*path.split("::"), overload or "default"], torch.ops
+    )
+    return cast(Operator, found)
 
 
 def schema_of(operator: Operator) -> Any:

@@ -1,10 +1,11 @@
 """Every use that the delegate makes of PyTorch's and ExecuTorch's private attributes."""
 
-import functools
 from typing import Any
 
 import torch
 from torch.fx import Node
+
+from opsmith import torch_internals
 
 
 def operator_name(target: Any) -> str:
@@ -29,11 +30,8 @@ def is_aten_dialect(node: Node) -> bool:
 
 def find_operator(name: str) -> Any | None:
     """Return the overload of that name, if this process has it."""
-    path, _, overload = name.partition(".")
     try:
-        return functools.reduce(
-            getattr, [*path.split("::"), overload or "default"], torch.ops
-        )
+        return torch_internals.find_operator(name)
     except AttributeError:
         return None
 

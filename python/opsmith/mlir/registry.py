@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 
+from opsmith import torch_internals
 from opsmith.build import LoadError, load_library
 from opsmith.errors import OpsmithError
-from opsmith.mlir.torch_internals import Operator, Overloads, all_schemas
+from opsmith.mlir.torch_internals import Operator, Overloads
 
 _LIBRARY_SUFFIXES = (".so", ".dylib")
 
@@ -40,13 +41,13 @@ def load_extension(source: str | os.PathLike[str]) -> None:
 
 def schemas(namespace: str) -> list[torch.FunctionSchema]:
     """Return the schemas that PyTorch's registry holds in a namespace, by name."""
-    found = [one for one in all_schemas() if one.name.startswith(f"{namespace}::")]
+    found = torch_internals.schemas_in(namespace)
     if not found:
         raise OpsmithError(
             f"No operator is registered in the namespace {namespace!r}. Load its "
             "library or module first, with load_extension()."
         )
-    return sorted(found, key=_full_name)
+    return [found[name] for name in sorted(found)]
 
 
 def find_operator(operator: str | Operator | Overloads) -> Operator:
@@ -65,10 +66,7 @@ def find_operator(operator: str | Operator | Overloads) -> Operator:
     if f"{namespace}::{rest}" not in known:
         close = ", ".join(difflib.get_close_matches(operator, known, cutoff=0))
         raise OpsmithError(f"There is no operator {operator}. The closest: {close}.")
-    name, _, overload = rest.partition(".")
-    overloads = getattr(getattr(torch.ops, namespace), name)
-    found: Operator = getattr(overloads, overload or "default")
-    return found
+    return torch_internals.find_operator(f"{namespace}::{rest}")
 
 
 def _full_name(schema: torch.FunctionSchema) -> str:

@@ -1,4 +1,4 @@
-"""Every private part of PyTorch that this package touches."""
+"""The private parts of PyTorch that this package alone touches."""
 
 import traceback
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
-from torch._library.simple_registry import singleton as _fake_registry
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.utils._sympy import functions as _functions
+
+from opsmith.torch_internals import has_fake_kernel
 
 Operator: TypeAlias = torch._ops.OpOverload
 Overloads: TypeAlias = torch._ops.OpOverloadPacket
@@ -22,10 +23,6 @@ SIZE_FUNCTIONS = {
     _functions.Max: "maxsi",
     _functions.Min: "minsi",
 }
-
-
-def all_schemas() -> list[torch.FunctionSchema]:
-    return torch._C._jit_get_all_schemas()
 
 
 def schema_of(operator: Operator) -> torch.FunctionSchema:
@@ -55,11 +52,7 @@ def lacks_fake_kernel(operator: Operator, error: BaseException) -> bool:
     # torch.library.custom_op registers a stand-in that raises.
     if isinstance(error, UnsupportedOperatorException) or "no fake impl" in str(error):
         return True
-    name = operator.name()
-    return _fake_registry.find(name).fake_impl.kernel is None and not any(
-        torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
-        for key in ("Meta", "CompositeImplicitAutograd")
-    )
+    return not has_fake_kernel(operator)
 
 
 def fake_mode_of(tensor: Any) -> Any:

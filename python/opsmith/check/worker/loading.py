@@ -12,7 +12,7 @@ from opsmith import executorch_internals, torch_internals
 from opsmith.build import LoadError
 from opsmith.build.loading import trial_load
 from opsmith.check.symbols import demangled, explain_undefined
-from opsmith.check.worker.session import Diagnosis, Fault, Session, find_operator
+from opsmith.check.worker.session import Diagnosis, Fault, Session
 from opsmith.check.worker.subject import Subject
 
 
@@ -134,7 +134,7 @@ def _import_module(session: Session, module: str) -> None:
 
 def _exists(name: str) -> bool:
     try:
-        find_operator(name)
+        torch_internals.find_operator(name)
     except AttributeError:
         return False
     return True
@@ -143,7 +143,7 @@ def _exists(name: str) -> bool:
 def _require_operator(session: Session, name: str) -> None:
     session.attempt(f"Looking up {name}", _lookup_line(name))
     try:
-        find_operator(name)
+        torch_internals.find_operator(name)
     except AttributeError as error:
         if session.failed_loads:
             raise swallowed_load(session) from error

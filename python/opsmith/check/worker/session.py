@@ -20,7 +20,7 @@ from opsmith.check.building import Products
 from opsmith.check.description import Description
 from opsmith.check.entries import ENTRIES
 from opsmith.check.workers import EVENTS_FILE, LOG_FILE, log_since
-from opsmith.torch_internals import Operator
+from opsmith.torch_internals import Operator, find_operator
 
 _MESSAGE_LINES = 4
 _MESSAGE_WIDTH = 300
@@ -170,16 +170,6 @@ class Session:
             ):
                 return f"{os.path.relpath(path, self.description.folder)}:{line}"
         return ""
-
-
-def find_operator(name: str) -> Operator:
-    """Look up "namespace::name.overload", or raise AttributeError."""
-    namespace, _, rest = name.partition("::")
-    packet, _, overload = rest.partition(".")
-    found: Operator = getattr(
-        getattr(getattr(torch.ops, namespace), packet), overload or "default"
-    )
-    return found
 
 
 def summary(error: BaseException) -> str:

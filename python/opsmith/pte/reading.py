@@ -78,7 +78,10 @@ def describe(program: Source) -> dict[str, Method]:
 
     :raises ProgramError: The file is missing, cut short, damaged or something else.
     """
-    name, data = read_whole(program)
+    return parse_methods(*read_whole(program))
+
+
+def parse_methods(name: str, data: bytes) -> dict[str, Method]:
     try:
         with captured_log():
             return methods_of(executorch_internals.read_program(data))

@@ -6,7 +6,14 @@ from typing import Any
 
 from opsmith.pte.errors import InputError, ProgramError, RunError
 from opsmith.pte.needs import compare_with_runtime
-from opsmith.pte.reading import Method, Source, Value, describe, layout_name, read_whole
+from opsmith.pte.reading import (
+    Method,
+    Source,
+    Value,
+    layout_name,
+    parse_methods,
+    read_whole,
+)
 from opsmith.upstream_log import captured_log
 
 _SCALAR_TYPES = {"Int": int, "Double": float, "Bool": bool}
@@ -41,7 +48,7 @@ def load(program: Source, method: str = "forward") -> LoadedMethod:
     :raises RunError: A kernel or a backend is missing.
     """
     name, data = read_whole(program)
-    methods = describe(program)
+    methods = parse_methods(name, data)
     if method not in methods:
         raise ProgramError(
             f"{name} has no method {method!r}, only {', '.join(methods)}."

@@ -6,6 +6,7 @@ A command imports PyTorch only once it runs, so that ``--help`` is instant.
 import click
 
 from opsmith import __version__
+from opsmith.cli.aqlm import aqlm
 from opsmith.cli.check import check
 from opsmith.cli.dispatch import dispatch
 from opsmith.cli.inspect import inspect
@@ -22,5 +23,5 @@ def main() -> None:
     """
 
 
-for command in (new, check, inspect, dispatch):
+for command in (new, check, inspect, dispatch, aqlm):
     main.add_command(command)

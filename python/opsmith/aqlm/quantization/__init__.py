@@ -1,0 +1,1 @@
+"""Turn a dense language model into an AQLM checkpoint."""

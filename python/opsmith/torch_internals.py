@@ -134,3 +134,13 @@ def lighten_inductor() -> None:
     # Its cache does not know that a fake kernel was edited.
     config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
+
+
+def onednn_linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """Return ``x @ weight.T`` for float32, through oneDNN where this build has it."""
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return torch.nn.functional.linear(x, weight)
+    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(
+        x.detach(), weight.detach(), None, "none", [], ""
+    )
+    return product

@@ -1,0 +1,19 @@
+"""What ``--effort`` buys."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    #: Windows of calibration text.
+    windows: int
+    #: The beam's width in each round of choosing codes and refitting codebooks.
+    widths: tuple[int, ...]
+    #: Passes over the calibration text that fine-tune each block.
+    epochs: int
+
+
+EFFORTS = {
+    "quick": Effort(windows=24, widths=(2, 8), epochs=0),
+    "full": Effort(windows=64, widths=(2, 8, 32), epochs=2),
+}

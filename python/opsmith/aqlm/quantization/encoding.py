@@ -1,0 +1,89 @@
+"""Choose codes, given codebooks, so that a layer's outputs change as little as can be.
+
+With ``E`` the error in the weights and ``H`` the second moment of the layer's inputs,
+the outputs' squared error is the trace of ``E H Eᵀ``. Rows do not interact.
+"""
+
+import torch
+from torch import Tensor
+
+from opsmith.aqlm.quantization import native
+from opsmith.aqlm.quantization.products import linear
+
+# Groups whose errors reach the other columns in one large product.
+_GROUPS_AT_ONCE = 16
+
+
+class Hessian:
+    """A positive definite ``H``, with the factors that the two encoders need."""
+
+    def __init__(self, matrix: Tensor, group: int) -> None:
+        self.matrix = matrix
+        self.group = group
+        # Early groups have the most columns left to make up for their error.
+        energy = matrix.diagonal().view(-1, group).sum(1)
+        self.order = energy.argsort(descending=True, stable=True)
+        self.columns = (self.order[:, None] * group + torch.arange(group)).flatten()
+        backwards = self.columns.flip(0)
+        lower = torch.linalg.cholesky(matrix[backwards][:, backwards].double())
+        #: Upper triangular, and ``factor @ factor.T`` is ``H`` in that order.
+        self.factor: Tensor = lower.float().flip(0, 1).contiguous()
+
+    def loss(self, error: Tensor) -> Tensor:
+        """Return each row's share of the outputs' squared error."""
+        return (linear(error, self.matrix) * error).sum(1)
+
+
+def encode(weight: Tensor, codebooks: Tensor, hessian: Hessian, width: int) -> Tensor:
+    """Encode one group of columns after another, each making up for those before.
+
+    The loss is ``|E R|²`` for the triangular factor ``R``, so each group's term
+    depends on earlier groups alone. Multiplying target and codebooks by the group's
+    corner of ``R`` turns that term into a plain distance, for the beam search.
+    """
+    size, factor = hessian.group, hessian.factor
+    error = weight[:, hessian.columns].T.contiguous()
+    carried = torch.zeros_like(error)
+    codes = torch.empty(len(hessian.order), len(weight), len(codebooks), dtype=torch.int)
+    step = _GROUPS_AT_ONCE * size
+    for start in range(0, len(error), step):
+        end = min(start + step, len(error))
+        for first in range(start, end, size):
+            group, so_far = slice(first, first + size), slice(start, first + size)
+            target = carried[group].T.addmm(error[so_far].T, factor[so_far, group])
+            found = native.search(target, codebooks @ factor[group, group], width)
+            error[group] -= native.decode(found, codebooks).T
+            codes[hessian.order[first // size]] = found
+        carried[end:].addmm_(factor[start:end, end:].T, error[start:end])
+    return codes.transpose(0, 1).contiguous()
+
+
+def improve(
+    weight: Tensor, codes: Tensor, codebooks: Tensor, hessian: Hessian, width: int
+) -> Tensor:
+    """Search each group's codes again with all the others fixed, and keep what is better."""
+    size, matrix = hessian.group, hessian.matrix
+    vectors = native.decode(codes, codebooks)
+    pull = linear(matrix, weight - vectors.flatten(1))
+    vectors, codes = vectors.transpose(0, 1), codes.transpose(0, 1).clone()
+    corners = matrix.view(-1, size, len(codes), size).diagonal(dim1=0, dim2=2)
+    roots = torch.linalg.cholesky(corners.permute(2, 0, 1).double())
+    inverses, roots = roots.inverse().mT.float(), roots.float()
+    changes = torch.empty_like(pull)
+    step = _GROUPS_AT_ONCE * size
+    for start in range(0, len(pull), step):
+        end = min(start + step, len(pull))
+        for first in range(start, end, size):
+            group, before = slice(first, first + size), slice(start, first)
+            at = first // size
+            slope = pull[group].T.addmm(changes[before].T, matrix[before, group], alpha=-1)
+            gap = slope @ inverses[at]
+            target = gap.addmm(vectors[at], roots[at])
+            found = native.search(target, codebooks @ roots[at], width)
+            change = native.decode(found, codebooks) - vectors[at]
+            new_gap = gap.addmm(change, roots[at], alpha=-1)
+            better = new_gap.square().sum(1, True) < gap.square().sum(1, True)
+            codes[at] = torch.where(better, found, codes[at])
+            changes[group] = (change * better).T
+        pull[end:].addmm_(matrix[end:, start:end], changes[start:end], alpha=-1)
+    return codes.transpose(0, 1).contiguous()

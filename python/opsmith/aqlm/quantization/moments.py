@@ -1,0 +1,75 @@
+"""What the calibration text says about a layer: its Hessian, and what it should become."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from opsmith.aqlm.quantization.products import correlate, linear
+from opsmith.aqlm.quantization.team import Team
+from opsmith.errors import OpsmithError
+
+# Shares of the Hessian's diagonal that are added to it, since the text is only a sample.
+_DAMPING = 0.02
+_RIDGE = 0.3
+_LARGEST_BALANCE = 32.0
+_POWER = 0.25
+_MIX = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    #: ``Σ x xᵀ`` over the inputs that the quantized layers before this one produce.
+    second: Tensor
+    #: ``Σ d xᵀ``, where ``d`` is how far the quantized model has drifted from the original.
+    drift: Tensor
+
+    @classmethod
+    def collect(cls, pairs: Iterable[tuple[Tensor, Tensor]], team: Team) -> "Moments":
+        """Sum over pairs of ``x`` and ``d``, here and on the rest of the team."""
+        second = drift = torch.zeros(())
+        for inputs, gap in pairs:
+            second = correlate(inputs, inputs).add_(second)
+            drift = correlate(gap, inputs).add_(drift)
+        second, drift = team.sum_(second), team.sum_(drift)
+        if not (second.isfinite().all() and drift.isfinite().all()):
+            raise OpsmithError("The model's activations overflow float32.")
+        size = second.diagonal().mean().clamp(min=torch.finfo().tiny)
+        return cls(second / size, drift / size)
+
+    def damped(self, share: float | None = None) -> Tensor:
+        share = share or _DAMPING
+        diagonal = self.second.diagonal()
+        # The median speaks for inputs that this text happens to leave silent.
+        return self.second + torch.diag(share * (diagonal + diagonal.median() + 1e-6))
+
+    def correction(self) -> Tensor:
+        """Return the matrix that best predicts the drift from the inputs."""
+        lower = torch.linalg.cholesky(self.damped(_RIDGE))
+        return torch.cholesky_solve(self.drift.T, lower).T
+
+
+def balance(weight: Tensor, hessian: Tensor, sharing: Tensor | None = None) -> Tensor:
+    """Return a factor for each column, to multiply its weights and divide its inputs.
+
+    Every column is rounded about as coarsely, so enlarging one that matters makes its
+    error smaller, and everyone's a little larger. The fourth root is where they balance.
+
+    :param sharing: For each column, the number of its factor, if some must share one.
+    """
+    rows = weight.square().mean(1, keepdim=True)
+    size = (weight.square() / rows).nan_to_num(0).mean(0) + 1e-3
+    # Error feedback repairs some of the error in a column that others can predict.
+    alone = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).diagonal().reciprocal()
+    cost = hessian.diagonal() ** _MIX * alone ** (1 - _MIX)
+    if sharing is not None:
+        size, cost = (sharing.bincount(each)[sharing] for each in (size, cost))
+    logarithms = _POWER * (cost / size).log()
+    factors = (logarithms - logarithms.mean()).exp()
+    return factors.clamp(1 / _LARGEST_BALANCE, _LARGEST_BALANCE)
+
+
+def corrected(weight: Tensor, input_correction: Tensor) -> Tensor:
+    """Return the weights that first undo the drift of their inputs."""
+    return weight + linear(weight, input_correction.T)

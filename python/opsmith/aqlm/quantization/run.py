@@ -1,0 +1,183 @@
+"""A whole quantization, from a model's name to a checkpoint."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opsmith.aqlm.embeddings import round_to_bytes_
+from opsmith.aqlm.families import require_known_family
+from opsmith.aqlm.hub import Scheme, load_dense, load_tokenizer, locate, write_checkpoint
+from opsmith.aqlm.hub.config import Config
+from opsmith.aqlm.hub.locating import Source
+from opsmith.aqlm.hub.scheme import SchemeError
+from opsmith.aqlm.hub.skeleton import build_skeleton, linear_layers
+from opsmith.aqlm.quantization.codebooks import generic_codebooks
+from opsmith.aqlm.quantization.effort import EFFORTS, Effort
+from opsmith.aqlm.quantization.layer import LayerQuantizer
+from opsmith.aqlm.quantization.native import MAX_BOOKS, MAX_GROUP
+from opsmith.aqlm.quantization.progress import Progress, Stage
+from opsmith.aqlm.quantization.sampling import sample_windows
+from opsmith.aqlm.quantization.team import Team
+from opsmith.aqlm.quantization.walk import Walk
+from opsmith.aqlm.quantization.workspace import Workspace
+from opsmith.aqlm.text import read_text, token_windows
+from opsmith.digests import file_digest, value_digest
+from opsmith.errors import OpsmithError
+
+_WINDOW_TOKENS = 512
+_BLOCKS = "model.layers"
+
+
+@torch.no_grad()
+def quantize(
+    model: Source,
+    out: Source,
+    scheme: str | Scheme = "4x8",
+    *,
+    effort: str = "quick",
+    calibration: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Path:
+    """Quantize a model's blocks, and write a checkpoint in the Hugging Face format.
+
+    A call that was interrupted goes on where it stopped. If ``torch.distributed`` is
+    initialized, its processes share the work, and all must make the same call.
+
+    :param model: A folder, or ``owner/model`` on the Hugging Face hub.
+    :param out: The folder to write. It appears only once it is complete.
+    :param scheme: Codebooks × bits, as in ``"4x8"``.
+    :param effort: ``"quick"``, or ``"full"``, which also fine-tunes each block.
+    :param calibration: A text file. The default is text that the model writes itself.
+    :param overwrite: Whether ``out`` may be an AQLM checkpoint, which is replaced.
+    :param report: Called as the work advances.
+    :returns: The checkpoint's folder.
+    """
+    scheme = Scheme.parse(str(scheme))
+    if effort not in EFFORTS:
+        raise OpsmithError(f"effort must be {' or '.join(EFFORTS)}, got {effort!r}.")
+    if not os.fspath(out):
+        raise OpsmithError("The name of the folder to write is empty.")
+    team, workspace = Team(), Workspace(Path(out), overwrite)
+    team.lead(workspace.check_destination)
+    text = None if calibration is None else read_text(calibration)
+    config = Config.read(locate(model, weights=False))
+    _check_fit(config, scheme)
+    tokenizer = load_tokenizer(model)
+    length = min(_WINDOW_TOKENS, config.architecture().max_position_embeddings)
+    shape = (max(EFFORTS[effort].windows, team.size), length)
+    windows = None
+    if text is not None:
+        windows = token_windows(tokenizer, text, length, shape[0], spread=True)
+    source, dense = locate(model), load_dense(model)
+    job = {"scheme": str(scheme), "effort": effort, "seed": seed}
+    try:
+        team.lead(lambda: workspace.claim(job | _fingerprints(source, windows)))
+        run = _Run(dense, workspace, team, seed, report)
+        if windows is None:
+            windows = run.default_calibration(tokenizer, shape)
+        tensors = run.quantize(windows, scheme, EFFORTS[effort])
+        Stage(report, "writing", 1)
+        write = functools.partial(
+            write_checkpoint, source=source, tensors=tensors, scheme=scheme
+        )
+        team.lead(lambda: workspace.publish(write))
+    finally:
+        workspace.release()
+    return workspace.out
+
+
+def _check_fit(config: Config, scheme: Scheme) -> None:
+    """Refuse before anything large is downloaded."""
+    require_known_family(config.architecture(), "quantize")
+    if scheme.out_group != 1 or scheme.books > MAX_BOOKS or scheme.in_group > MAX_GROUP:
+        raise SchemeError(
+            f"The quantizer makes up to {MAX_BOOKS} codebooks, for groups of up to "
+            f"{MAX_GROUP} weights in one row. {scheme} is beyond that."
+        )
+    for layer in linear_layers(build_skeleton(config).get_submodule(_BLOCKS)).values():
+        scheme.shapes(layer.out_features, layer.in_features)
+
+
+def _fingerprints(source: Path, windows: Tensor | None) -> dict[str, Any]:
+    files = sorted([*source.glob("*.safetensors"), source / "config.json"])
+    return {
+        "model": value_digest([file_digest(file) for file in files]),
+        "calibration": None if windows is None else value_digest(windows.tolist()),
+    }
+
+
+class _Run:
+    def __init__(
+        self,
+        model: Any,
+        workspace: Workspace,
+        team: Team,
+        seed: int,
+        report: Callable[[Progress], None],
+    ) -> None:
+        self.model, self.workspace, self.team = model, workspace, team
+        self.seed, self.report = seed, report
+        # On the exporter's grid, so that the checkpoint and its .pte are one model.
+        for table in {model.get_input_embeddings().weight, model.lm_head.weight}:
+            round_to_bytes_(table)
+
+    def default_calibration(self, tokenizer: Any, shape: tuple[int, int]) -> Tensor:
+        if saved := self._load("calibration"):
+            return saved["windows"]
+        stage = Stage(self.report, "sampling", shape[0] * shape[1])
+        windows = sample_windows(
+            self.model,
+            tokenizer,
+            shape,
+            self._generator("calibration"),
+            self.team,
+            lambda share: stage.reach(round(share * shape[0] * shape[1])),
+        )
+        self._save("calibration", {"windows": windows})
+        return windows
+
+    def quantize(self, windows: Tensor, scheme: Scheme, effort: Effort) -> dict[str, Tensor]:
+        team, count = self.team, len(self.model.get_submodule(_BLOCKS))
+        start = team.agree(generic_codebooks(scheme, self._generator("codebooks")))
+        # With fewer windows than processes, each takes them all.
+        mine = windows[team.rank :: team.size] if len(windows) >= team.size else windows
+        quantizer = LayerQuantizer(start, effort.widths, team)
+        walk = Walk.begin(self.model, mine, quantizer, effort.epochs)
+
+        blocks: list[dict[str, Tensor]] = []
+        while len(blocks) < count and (saved := self._load(f"block-{len(blocks)}")):
+            blocks.append(saved)
+        if 0 < len(blocks) < count:
+            stage = Stage(self.report, "resuming", len(blocks))
+            for index, saved in enumerate(blocks):
+                walk.replay(index, saved)
+                stage.reach(index + 1)
+        stage = Stage(self.report, "quantizing", count, len(blocks))
+        for index in range(len(blocks), count):
+            blocks.append(walk.work(index, self._generator(f"block-{index}")))
+            self._save(f"block-{index}", blocks[-1])
+            stage.reach(index + 1, walk.error())
+
+        parameters = self.model.named_parameters()
+        return {name: p for name, p in parameters if not name.startswith(_BLOCKS)} | {
+            f"{_BLOCKS}.{index}.{name}": tensor
+            for index, block in enumerate(blocks)
+            for name, tensor in block.items()
+        }
+
+    def _generator(self, purpose: str) -> torch.Generator:
+        """Each step has its own stream of numbers, so a resumed run draws the same."""
+        return torch.Generator().manual_seed(int(value_digest([self.seed, purpose]), 16))
+
+    def _load(self, name: str) -> dict[str, Tensor] | None:
+        return self.team.lead(lambda: self.workspace.load(name))
+
+    def _save(self, name: str, tensors: dict[str, Tensor]) -> None:
+        self.team.lead(lambda: self.workspace.save(name, tensors))

@@ -40,10 +40,20 @@ endif()
 
 if(AQLM_EXECUTORCH)
   find_executorch()
-  add_library(aqlm_binding OBJECT executorch/binding.cpp)
-  target_link_libraries(aqlm_binding PUBLIC aqlm_core executorch::runtime)
+  add_library(aqlm_decoder STATIC
+    decoder/attention.cpp decoder/elementwise.cpp decoder/table.cpp)
+  target_link_libraries(aqlm_decoder PUBLIC aqlm_core)
+  target_compile_options(aqlm_decoder PRIVATE -ffp-contract=fast)
+
+  add_library(aqlm_binding OBJECT executorch/binding.cpp executorch/decoder.cpp)
+  target_link_libraries(aqlm_binding PUBLIC aqlm_decoder executorch::runtime)
   add_library(aqlm_executorch SHARED)
   target_link_libraries(aqlm_executorch PRIVATE aqlm_binding)
+
+  # begin: generator
+  add_executable(aqlm_generate generator/main.cpp generator/model.cpp)
+  target_link_libraries(aqlm_generate PRIVATE aqlm_binding executorch::kernels_optimized)
+  # end: generator
 endif()
 
 if(AQLM_EXECUTORCH AND AQLM_RUNNER)

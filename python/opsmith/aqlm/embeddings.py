@@ -27,9 +27,13 @@ def to_bytes(table: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.cat(values), torch.cat(exponents)
 
 
+def from_bytes(values: torch.Tensor, exponents: torch.Tensor, width: int) -> torch.Tensor:
+    """Return the float32 rows that :func:`to_bytes` describes."""
+    steps = exponents.float().exp2().repeat_interleave(GROUP, 1)
+    return (values * steps)[:, :width]
+
+
 def round_to_bytes_(table: torch.Tensor) -> None:
     """Move ``table`` onto the grid, so that :func:`to_bytes` loses nothing."""
     for rows in table.detach().split(_ROWS_AT_ONCE):
-        values, exponents = to_bytes(rows)
-        steps = exponents.float().exp2().repeat_interleave(GROUP, 1)
-        rows.copy_((values * steps)[:, : rows.shape[1]])
+        rows.copy_(from_bytes(*to_bytes(rows), rows.shape[1]))

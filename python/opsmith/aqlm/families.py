@@ -1,6 +1,6 @@
 """The decoders whose insides the quantizer and the exporter know."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opsmith.errors import OpsmithError
 
@@ -22,3 +22,10 @@ def require_known_family(config: "PreTrainedConfig", verb: str) -> None:
 def norm_offset(config: "PreTrainedConfig") -> float:
     """Return what the family adds to a norm's weight to get its gain."""
     return 1.0 if config.model_type == "gemma" else 0.0
+
+
+def end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """Return the ids that end a text or a turn. Either source may know only some."""
+    stated = model.generation_config.eos_token_id
+    ends = {*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id}
+    return sorted(ends - {None})

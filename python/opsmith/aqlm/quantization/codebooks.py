@@ -18,7 +18,7 @@ _TRAINING_WIDTH = 8
 _TRAINING_BUDGET = 2e10
 # The deviation of the logarithm of a group's size: weights have heavier tails than noise.
 _SPREAD = 0.15
-_FITTING_STEPS = 6
+_FITTING_STEPS = 3
 # A group is an outlier if its error is this many times the mean.
 _OUTLIER = 30
 

@@ -11,11 +11,11 @@ from opsmith.aqlm.quantization.team import Team
 from opsmith.errors import OpsmithError
 
 # Shares of the Hessian's diagonal that are added to it, since the text is only a sample.
-_DAMPING = 0.02
+_DAMPING = 0.1
 _RIDGE = 0.3
 _LARGEST_BALANCE = 32.0
-_POWER = 0.25
-_MIX = 0.5
+_POWER = 0.22
+_MIX = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

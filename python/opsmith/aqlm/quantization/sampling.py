@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opsmith.aqlm.families import end_tokens
 from opsmith.aqlm.quantization.openings import PROSE, REQUESTS
 from opsmith.aqlm.quantization.products import linear
 from opsmith.aqlm.quantization.team import Team
@@ -39,7 +40,7 @@ def sample_windows(
     # Drawn ahead, so that a sample does not depend on who computes it.
     chances = torch.rand(count, length, generator=generator)
     openings = _openings(tokenizer)
-    ends = torch.tensor(model.generation_config.eos_token_id or []).flatten().tolist()
+    ends = end_tokens(model, tokenizer)
     attention = model.model.layers[0].self_attn
     cache_bytes = 8 * attention.k_proj.out_features * len(model.model.layers) * length
     largest = max(_LEAST_BATCH, int(_CACHE_BYTES / cache_bytes))

@@ -1,0 +1,60 @@
+// Eight floats, in the vector notation that GCC and Clang lower for any CPU.
+#pragma once
+
+#include <cstring>
+
+#include "core/call.h"
+
+// Inlined into a function with a wider target, a loop takes on its instruction set.
+#define AQLM_INLINE inline __attribute__((always_inline))
+
+#if defined(__x86_64__)
+#define AQLM_WIDE __attribute__((target("avx2,fma")))
+#else
+#define AQLM_WIDE
+#endif
+
+namespace aqlm::decoder {
+
+// Vectors go by reference: by value, the calling convention would depend on the target.
+typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t Integers __attribute__((vector_size(32), aligned(4), may_alias));
+
+AQLM_INLINE const Vector& vector_at(const float* from) {
+  return *reinterpret_cast<const Vector*>(from);
+}
+
+AQLM_INLINE Vector& vector_at(float* from) {
+  return *reinterpret_cast<Vector*>(from);
+}
+
+AQLM_INLINE float sum(const Vector& v) {
+  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+}
+
+AQLM_INLINE float dot(const float* a, const float* b, int64_t count) {
+  Vector sums = {};
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) sums += vector_at(a + i) * vector_at(b + i);
+  float total = sum(sums);
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
+// e^x = 2^n e^r with |r| <= ln(2) / 2, where seven terms of the series fill a float.
+AQLM_INLINE void exponentiate(Vector& x) {
+  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves no bits for a fraction.
+  x = x < -87.0f ? Vector{} - 87.0f : x;
+  x = x > 88.0f ? Vector{} + 88.0f : x;
+  const Vector shifted = x * 1.44269504f + kRounder;
+  const Vector n = shifted - kRounder;
+  const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  Vector series = Vector{} + 1.0f / 5040;
+  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
+    series = series * r + term;
+  }
+  const Integers exponent = (reinterpret_cast<Integers>(shifted) & 0x1ff) + 127;
+  x = series * reinterpret_cast<Vector>((exponent & 0xff) << 23);
+}
+
+}  // namespace aqlm::decoder

@@ -1,0 +1,210 @@
+// Registers the decoder's other operators with ExecuTorch. Their schemas, and what they
+// compute, are in opsmith/aqlm/deployment/operators.py.
+#include "decoder/decoder.h"
+
+#include <executorch/runtime/kernel/thread_parallel_interface.h>
+
+#include "support/boxed.h"
+#include "support/executorch.h"
+
+namespace aqlm::decoder {
+namespace {
+
+using executorch::extension::get_thread_count;
+using support::failed;
+using support::resize;
+using support::ScalarType;
+using support::Shape;
+using support::Status;
+using support::Tensor;
+using Context = support::KernelRuntimeContext;
+
+// The least work, in multiplications or so, that is worth waking a thread for.
+constexpr int64_t kGrain = 16384;
+constexpr int64_t kAny = -1;
+
+Status check(const char* name, const Tensor& tensor, Shape wanted,
+             ScalarType dtype = ScalarType::Float) {
+  const Status status = support::check_dense(name, tensor, dtype);
+  if (!status.ok()) return status;
+  const Shape shape = Shape::from(tensor.sizes());
+  for (int dim = 0; dim < std::min(wanted.rank, shape.rank); ++dim) {
+    if (wanted[dim] == kAny && shape[dim] > 0) wanted[dim] = shape[dim];
+  }
+  if (shape == wanted) return Status::success();
+  return Status::invalid("%s must have shape %s, got %s", name, wanted.text().c_str(),
+                         shape.text().c_str());
+}
+
+Status check_table(const Tensor& values, const Tensor& exponents, int64_t width) {
+  if (width < 1 || width > INT32_MAX) {
+    return Status::invalid("the width must be positive, got %" PRId64, width);
+  }
+  const int64_t groups = divide_up(width, kTableGroup);
+  const Status status =
+      check("values", values, {2, {kAny, groups * kTableGroup}}, ScalarType::Char);
+  if (!status.ok()) return status;
+  return check("exponents", exponents, {2, {values.size(0), groups}}, ScalarType::Char);
+}
+
+ByteTable table_of(const Tensor& values, const Tensor& exponents) {
+  return {values.const_data_ptr<int8_t>(), exponents.const_data_ptr<int8_t>(),
+          exponents.size(1)};
+}
+
+float* take_floats(Context& context, int64_t count) {
+  const auto memory = context.allocate_temp(count * sizeof(float), kLineBytes);
+  ET_KERNEL_CHECK_MSG(context, memory.ok(), MemoryAllocationFailed, nullptr,
+                      "the temp allocator cannot supply %" PRId64 " floats", count);
+  return static_cast<float*>(*memory);
+}
+
+template <typename Work>
+void share(Context& context, int64_t count, int64_t grain, const Work& work) {
+  if (!executorch::extension::parallel_for(0, count, grain, work)) {
+    context.fail(executorch::runtime::Error::Internal);
+  }
+}
+
+Tensor& rms_norm_out(Context& context, const Tensor& x, const Tensor& gain,
+                     double epsilon, Tensor& out) {
+  if (failed(context, check("x", x, {2, {kAny, kAny}})) ||
+      failed(context, check("gain", gain, {1, {x.size(1)}})) ||
+      failed(context, resize("out", out, Shape::from(x.sizes())))) {
+    return out;
+  }
+  rms_norm(x.const_data_ptr<float>(), gain.const_data_ptr<float>(), x.size(0),
+           x.size(1), static_cast<float>(epsilon), out.mutable_data_ptr<float>());
+  return out;
+}
+
+Tensor& gated_out(Context& context, const Tensor& gate, const Tensor& up,
+                  std::string_view name, Tensor& out) {
+  const auto activation = activation_named(name);
+  ET_KERNEL_CHECK_MSG(context, activation.has_value(), InvalidArgument, out,
+                      "there is no activation '%.*s'", static_cast<int>(name.size()),
+                      name.data());
+  if (failed(context, check("gate", gate, {2, {kAny, kAny}})) ||
+      failed(context, check("up", up, Shape::from(gate.sizes()))) ||
+      failed(context, resize("out", out, Shape::from(gate.sizes())))) {
+    return out;
+  }
+  share(context, gate.numel(), kGrain, [&](int64_t first, int64_t end) {
+    gated(*activation, gate.const_data_ptr<float>(), up.const_data_ptr<float>(),
+          {first, end}, out.mutable_data_ptr<float>());
+  });
+  return out;
+}
+
+Status check_attention(const Attention& job, const Tensor& queries) {
+  if (job.heads == 0 || job.heads % job.key_heads != 0 || job.size % 2 != 0 ||
+      queries.size(1) != job.heads * job.size) {
+    return Status::invalid("queries of width %zd do not suit %" PRId64
+                           " key heads of size %" PRId64,
+                           queries.size(1), job.key_heads, job.size);
+  }
+  if (job.position < 0 || job.position > job.context - job.tokens) {
+    return Status::invalid("%" PRId64 " tokens at position %" PRId64
+                           " do not fit the context of %" PRId64,
+                           job.tokens, job.position, job.context);
+  }
+  if (job.window < 1) {
+    return Status::invalid("window must be positive, got %" PRId64, job.window);
+  }
+  return Status::success();
+}
+
+void attention_out(Context& context, const Tensor& queries, const Tensor& keys,
+                   const Tensor& values, const Tensor& cache, const Tensor& position,
+                   const Tensor& frequencies, int64_t window, double scale,
+                   Tensor& out) {
+  if (failed(context, check("queries", queries, {2, {kAny, kAny}})) ||
+      failed(context, check("cache", cache, {4, {2, kAny, kAny, kAny}}))) {
+    return;
+  }
+  const int64_t tokens = queries.size(0), size = cache.size(3);
+  const Shape narrow{2, {tokens, cache.size(1) * size}};
+  if (failed(context, check("keys", keys, narrow)) ||
+      failed(context, check("values", values, narrow)) ||
+      failed(context, check("position", position, {1, {1}}, ScalarType::Long)) ||
+      failed(context, check("frequencies", frequencies, {1, {size / 2}}))) {
+    return;
+  }
+  const Attention job{queries.const_data_ptr<float>(),
+                      keys.const_data_ptr<float>(),
+                      values.const_data_ptr<float>(),
+                      frequencies.const_data_ptr<float>(),
+                      cache.mutable_data_ptr<float>(),
+                      tokens,
+                      /*heads=*/queries.size(1) / size,
+                      /*key_heads=*/cache.size(1),
+                      size,
+                      /*context=*/cache.size(2),
+                      *position.const_data_ptr<int64_t>(),
+                      window,
+                      static_cast<float>(scale)};
+  if (failed(context, check_attention(job, queries)) ||
+      failed(context, resize("out", out, Shape::from(queries.sizes())))) {
+    return;
+  }
+  const int64_t work = queries.numel() * std::min(job.position + tokens, window);
+  const int64_t workers = std::clamp<int64_t>(work / kGrain, 1, get_thread_count());
+  float* scratch = take_floats(context, workers * job.scratch_floats());
+  if (!scratch) return;
+  remember(job, out.mutable_data_ptr<float>());
+  // Later tokens have more to look at, so workers take turns and not halves.
+  share(context, workers, 1, [&](int64_t first, int64_t end) {
+    for (int64_t worker = first; worker < end; ++worker) {
+      attend(job, worker, workers, scratch + worker * job.scratch_floats(),
+             out.mutable_data_ptr<float>());
+    }
+  });
+}
+
+Tensor& embedding_out(Context& context, const Tensor& tokens, const Tensor& values,
+                      const Tensor& exponents, int64_t width, double factor,
+                      Tensor& out) {
+  if (failed(context, check("tokens", tokens, {1, {kAny}}, ScalarType::Long)) ||
+      failed(context, check_table(values, exponents, width)) ||
+      failed(context, resize("out", out, {2, {tokens.size(0), width}}))) {
+    return out;
+  }
+  for (int64_t at = 0; at < tokens.size(0); ++at) {
+    const int64_t token = tokens.const_data_ptr<int64_t>()[at];
+    ET_KERNEL_CHECK_MSG(context, token >= 0 && token < values.size(0), InvalidArgument,
+                        out, "token %" PRId64 " is outside the vocabulary of %zd", token,
+                        values.size(0));
+    look_up(table_of(values, exponents), token, width, static_cast<float>(factor),
+            out.mutable_data_ptr<float>() + at * width);
+  }
+  return out;
+}
+
+Tensor& head_out(Context& context, const Tensor& x, const Tensor& values,
+                 const Tensor& exponents, Tensor& out) {
+  if (failed(context, check("x", x, {1, {kAny}})) ||
+      failed(context, check_table(values, exponents, x.size(0))) ||
+      failed(context, resize("out", out, {1, {values.size(0)}}))) {
+    return out;
+  }
+  float* padded = take_floats(context, values.size(1));
+  if (!padded) return out;
+  std::fill_n(padded, values.size(1), 0.0f);
+  std::copy_n(x.const_data_ptr<float>(), x.size(0), padded);
+  share(context, values.size(0), divide_up(kGrain, x.size(0)),
+        [&](int64_t first, int64_t end) {
+          project(table_of(values, exponents), padded, {first, end},
+                  out.mutable_data_ptr<float>());
+        });
+  return out;
+}
+
+EXECUTORCH_LIBRARY(opsmith_decoder, "rms_norm.out", rms_norm_out);
+EXECUTORCH_LIBRARY(opsmith_decoder, "gated.out", gated_out);
+EXECUTORCH_LIBRARY(opsmith_decoder, "embedding.out", embedding_out);
+EXECUTORCH_LIBRARY(opsmith_decoder, "head.out", head_out);
+[[maybe_unused]] const auto registered =
+    support::register_boxed<attention_out>("opsmith_decoder::attention.out");
+
+}  // namespace
+}  // namespace aqlm::decoder

@@ -1,7 +1,8 @@
 """Run a method, refusing the inputs that the runtime would silently misread."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opsmith.pte.errors import InputError, ProgramError, RunError
@@ -47,24 +48,36 @@ def load(program: Source, method: str = "forward") -> LoadedMethod:
     :raises ProgramError: The file is unusable, or has no such method.
     :raises RunError: A kernel or a backend is missing.
     """
+    return load_methods(program)(method)
+
+
+def load_methods(program: Source) -> Callable[[str], LoadedMethod]:
+    """Return a function like :func:`load`, whose methods share one copy of the file."""
     name, data = read_whole(program)
     methods = parse_methods(name, data)
-    if method not in methods:
-        raise ProgramError(
-            f"{name} has no method {method!r}, only {', '.join(methods)}."
-        )
-    found = compare_with_runtime({method: methods[method]})
-    if not found.ok:
-        missing = [f"a kernel for {kernel}" for kernel in found.missing_kernels]
-        missing += [f"the backend {backend}" for backend in found.missing_backends]
-        raise RunError(
-            f"{name} needs {' and '.join(missing)}; load a library that has it."
-        )
-    with _explaining(f"Loading {method}"):
+
+    @functools.cache
+    def loaded() -> Any:
         from executorch.runtime import Runtime
 
-        loaded = Runtime.get().load_program(data)
-        return LoadedMethod(methods[method], loaded, loaded.load_method(method))
+        return Runtime.get().load_program(data)
+
+    def load_method(method: str) -> LoadedMethod:
+        if method not in methods:
+            raise ProgramError(
+                f"{name} has no method {method!r}, only {', '.join(methods)}."
+            )
+        found = compare_with_runtime({method: methods[method]})
+        if not found.ok:
+            missing = [f"a kernel for {kernel}" for kernel in found.missing_kernels]
+            missing += [f"the backend {backend}" for backend in found.missing_backends]
+            raise RunError(
+                f"{name} needs {' and '.join(missing)}; load a library that has it."
+            )
+        with _explaining(f"Loading {method}"):
+            return LoadedMethod(methods[method], loaded(), loaded().load_method(method))
+
+    return load_method
 
 
 def check_inputs(method: Method, inputs: Sequence[object]) -> None:

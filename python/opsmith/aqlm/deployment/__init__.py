@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from opsmith.aqlm.deployment.exporting import export
+from opsmith.aqlm.deployment.program import Program
 from opsmith.build import build_project
 from opsmith.paths import cpp_dir
 
-__all__ = ["build_generator", "export"]
+__all__ = ["Program", "build_generator", "export"]
 
 
 def build_generator() -> Path:

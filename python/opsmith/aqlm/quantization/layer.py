@@ -11,7 +11,7 @@ from opsmith.aqlm.quantization.encoding import Hessian, encode, improve
 from opsmith.aqlm.quantization.products import linear
 from opsmith.aqlm.quantization.team import Team
 
-_GAIN = 1.0
+_IMPROVING_WIDTH = 8
 
 
 @dataclasses.dataclass
@@ -42,20 +42,18 @@ class LayerQuantizer:
             codes = torch.zeros(len(weight), len(hessian.order), len(self.start))
             return Coded(codes.int(), self.start.clone(), sizes)
         unit = (weight / sizes).nan_to_num(0)
-        codebooks = self.start * _GAIN
+        codebooks = self.start
         for round_, width in enumerate(self.widths):
             codes = self._encode(unit, codebooks, hessian, width)
+            codebooks = fit_codebooks(unit, sizes, codes, codebooks, hessian)
             if round_ == 0:
-                codebooks = fit_codebooks(unit, sizes, codes, codebooks, hessian)
                 codebooks = adopt_outliers(unit, codes, codebooks, hessian)
-            else:
-                codebooks = fit_codebooks(unit, sizes, codes, codebooks, hessian)
             codebooks = self.team.agree(codebooks)
         scales = _fit_scales(weight, codes, codebooks, hessian)
         unit = (weight / scales).nan_to_num(0, 0, 0)
         codes = self.team.by_rows(
             len(unit),
-            lambda rows: improve(unit[rows], codes[rows], codebooks, hessian, 8),
+            lambda rows: improve(unit[rows], codes[rows], codebooks, hessian, _IMPROVING_WIDTH),
         )
         return Coded(codes, codebooks, _fit_scales(weight, codes, codebooks, hessian))
 

@@ -10,12 +10,7 @@ from opsmith.aqlm.quantization.products import correlate, linear
 from opsmith.aqlm.quantization.team import Team
 from opsmith.errors import OpsmithError
 
-# Shares of the Hessian's diagonal that are added to it, since the text is only a sample.
-_DAMPING = 0.1
-_RIDGE = 0.3
 _LARGEST_BALANCE = 32.0
-_POWER = 0.22
-_MIX = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,29 +19,36 @@ class Moments:
     second: Tensor
     #: ``Σ d xᵀ``, where ``d`` is how far the quantized model has drifted from the original.
     drift: Tensor
+    tokens: int
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[Tensor, Tensor]], team: Team) -> "Moments":
         """Sum over pairs of ``x`` and ``d``, here and on the rest of the team."""
         second = drift = torch.zeros(())
+        tokens = torch.tensor(0)
         for inputs, gap in pairs:
+            tokens += len(inputs)
             second = correlate(inputs, inputs).add_(second)
             drift = correlate(gap, inputs).add_(drift)
         second, drift = team.sum_(second), team.sum_(drift)
         if not (second.isfinite().all() and drift.isfinite().all()):
             raise OpsmithError("The model's activations overflow float32.")
         size = second.diagonal().mean().clamp(min=torch.finfo().tiny)
-        return cls(second / size, drift / size)
+        return cls(second / size, drift / size, int(team.sum_(tokens)))
 
-    def damped(self, share: float | None = None) -> Tensor:
-        share = share or _DAMPING
+    def damped(self, caution: float = 1.0) -> Tensor:
+        """Return the Hessian with a heavier diagonal, the more so the less text there was.
+
+        Without this the codes would fit the calibration text, and no other.
+        """
         diagonal = self.second.diagonal()
+        share = caution * (0.03 + len(diagonal) / self.tokens)
         # The median speaks for inputs that this text happens to leave silent.
         return self.second + torch.diag(share * (diagonal + diagonal.median() + 1e-6))
 
     def correction(self) -> Tensor:
         """Return the matrix that best predicts the drift from the inputs."""
-        lower = torch.linalg.cholesky(self.damped(_RIDGE))
+        lower = torch.linalg.cholesky(self.damped(caution=2.0))
         return torch.cholesky_solve(self.drift.T, lower).T
 
 
@@ -60,12 +62,11 @@ def balance(weight: Tensor, hessian: Tensor, sharing: Tensor | None = None) -> T
     """
     rows = weight.square().mean(1, keepdim=True)
     size = (weight.square() / rows).nan_to_num(0).mean(0) + 1e-3
-    # Error feedback repairs some of the error in a column that others can predict.
-    alone = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).diagonal().reciprocal()
-    cost = hessian.diagonal() ** _MIX * alone ** (1 - _MIX)
+    # Error feedback repairs as much of a column's error as the others can predict.
+    cost = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).diagonal().reciprocal()
     if sharing is not None:
         size, cost = (sharing.bincount(each)[sharing] for each in (size, cost))
-    logarithms = _POWER * (cost / size).log()
+    logarithms = (cost / size).log() / 4
     factors = (logarithms - logarithms.mean()).exp()
     return factors.clamp(1 / _LARGEST_BALANCE, _LARGEST_BALANCE)
 

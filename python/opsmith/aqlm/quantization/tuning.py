@@ -11,8 +11,8 @@ from opsmith.aqlm.quantization.stages import token_weights
 from opsmith.aqlm.quantization.team import Team
 
 # Codebooks have unit size, and scales and norms move by factors.
-_CODEBOOK_RATE = 1e-3
-_FACTOR_RATE = 2e-3
+_CODEBOOK_RATE = 4e-3
+_FACTOR_RATE = 4e-3
 _WINDOWS_A_STEP = 2
 
 

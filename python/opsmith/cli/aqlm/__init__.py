@@ -2,7 +2,14 @@
 
 import click
 
+from opsmith.cli.aqlm.chat import chat
+from opsmith.cli.aqlm.evaluate import evaluate
+from opsmith.cli.aqlm.export import export, generator
+from opsmith.cli.aqlm.quantize import quantize
+from opsmith.upstream_log import silence_upstream
 
-@click.group()
+
+@click.group(commands=[quantize, evaluate, export, chat, generator])
 def aqlm() -> None:
     """Quantize a language model, measure it, export it and talk to it."""
+    silence_upstream()

@@ -1,0 +1,45 @@
+"""Run an exported language model in Python."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opsmith import pte
+from opsmith.aqlm.deployment.bundle import unpack_tokenizer
+from opsmith.aqlm.deployment.exporting import FORMAT
+from opsmith.aqlm.extra import require_llm_extra
+from opsmith.aqlm.hub.locating import Source
+from opsmith.aqlm.operator import load_executorch_kernels
+from opsmith.pte.running import load_methods
+
+_VERSION = "get_opsmith_format"
+
+
+class Program:
+    """A ``.pte`` that :func:`export` wrote, with the KV cache of one text."""
+
+    def __init__(self, file: Source) -> None:
+        require_llm_extra()
+        file = Path(file).expanduser()
+        if _VERSION not in pte.describe(file):
+            raise pte.ProgramError(f"{file} was not written by `opsmith aqlm export`.")
+        load_executorch_kernels()
+        method = load_methods(file)
+        if (version := method(_VERSION)()[0]) != FORMAT:
+            raise pte.ProgramError(
+                f"{file} is in format {version}, and this Opsmith reads format "
+                f"{FORMAT}. Upgrade Opsmith."
+            )
+        self.context: int = method("get_max_context_len")()[0]
+        self.end_tokens: list[int] = method("get_eos_ids")()
+        self.tokenizer: Any = unpack_tokenizer(method("get_tokenizer")()[0], file)
+        self._chunk: int = method("get_max_seq_len")()[0]
+        self._forward = method("forward")
+
+    def feed(self, tokens: list[int], position: int) -> torch.Tensor:
+        """Run tokens, the first at ``position``, and return the last one's logits."""
+        for chunk in torch.tensor(tokens).split(self._chunk):
+            logits: torch.Tensor = self._forward(chunk, torch.tensor([position]))[0]
+            position += len(chunk)
+        return logits

@@ -1,0 +1,70 @@
+"""opsmith aqlm chat"""
+
+import sys
+from collections.abc import Iterator
+
+import click
+
+from opsmith.cli.status import refusing_bad_input
+
+_CUT_SHORT = {
+    "max_tokens": "[stopped at --max-tokens]",
+    "context": "[stopped: the context is full]",
+}
+
+
+@click.command()
+@click.argument("model", metavar="DIR_OR_PTE")
+@click.option("--prompt", help="Reply to this one message, and stop.")
+@click.option("--system", help="Standing instructions for the model.")
+@click.option(
+    "--max-tokens",
+    type=click.IntRange(min=1),
+    default=256,
+    show_default=True,
+    help="The most tokens in a reply.",
+)
+@click.option(
+    "--temperature",
+    default=0.0,
+    show_default=True,
+    help="0 takes the likeliest token, and 1 samples as the model would.",
+)
+@click.option("--seed", default=0, show_default=True, help="Fixes the sampling.")
+def chat(
+    model: str,
+    prompt: str | None,
+    system: str | None,
+    max_tokens: int,
+    temperature: float,
+    seed: int,
+) -> None:
+    """Stream replies from a checkpoint or a .pte file.
+
+    Without --prompt, each line of standard input is a turn of one conversation.
+    """
+    from opsmith.aqlm.chat import Chat
+
+    with refusing_bad_input():
+        conversation = Chat(model, system=system, temperature=temperature, seed=seed)
+        for message in _lines() if prompt is None else [prompt]:
+            for piece in conversation.reply(_valid(message), max_tokens):
+                click.echo(piece, nl=False)
+            click.echo()
+            if note := _CUT_SHORT.get(conversation.stop_reason or ""):
+                click.echo(note, err=True)
+
+
+def _lines() -> Iterator[str]:
+    while True:
+        if sys.stdin.isatty():
+            click.echo("> ", nl=False, err=True)
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        if message := line.decode("utf-8-sig", "replace").strip():
+            yield message
+
+
+def _valid(message: str) -> str:
+    """Bytes that are not UTF-8 reach an argument as characters that no tokenizer takes."""
+    return message.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,0 +1,45 @@
+"""opsmith aqlm export, and opsmith aqlm generator"""
+
+from pathlib import Path
+
+import click
+
+from opsmith.cli.status import refusing_bad_input
+
+
+@click.command()
+@click.argument("checkpoint", metavar="DIR")
+@click.argument("out", metavar="OUT.pte", type=click.Path(path_type=Path))
+@click.option(
+    "--context",
+    type=int,
+    help="The most tokens in a text.  [default: the model's, up to 2048]",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["exact", "fast"]),
+    default="exact",
+    show_default=True,
+    help="fast allows large layers an error of 1.5%, for more tokens a second.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace OUT.pte if it exists.")
+def export(
+    checkpoint: str, out: Path, context: int | None, precision: str, overwrite: bool
+) -> None:
+    """Lower the AQLM checkpoint in DIR to an ExecuTorch program."""
+    from opsmith.aqlm import deployment
+
+    with refusing_bad_input():
+        file = deployment.export(
+            checkpoint, out, context=context, precision=precision, overwrite=overwrite
+        )
+    click.echo(f"Wrote {click.format_filename(out)}, {file.stat().st_size / 1e6:.1f} MB.")
+
+
+@click.command()
+def generator() -> None:
+    """Compile the C++ generator, and print its path."""
+    from opsmith.aqlm import deployment
+
+    with refusing_bad_input():
+        click.echo(deployment.build_generator())

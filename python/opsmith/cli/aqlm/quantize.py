@@ -1,0 +1,66 @@
+"""opsmith aqlm quantize"""
+
+import os
+from pathlib import Path
+
+import click
+
+from opsmith.cli.aqlm.progress import showing_progress
+from opsmith.cli.status import refusing_bad_input
+
+
+@click.command()
+@click.argument("model")
+@click.argument("out")
+@click.option(
+    "--scheme",
+    default="4x8",
+    show_default=True,
+    help="Codebooks x bits, for each 8 weights: 4x8 is 4 bits a weight, and 2x8 is 2.",
+)
+@click.option(
+    "--effort",
+    type=click.Choice(["quick", "full"]),
+    default="quick",
+    show_default=True,
+    help="full reads more text, searches wider and fine-tunes each block.",
+)
+@click.option(
+    "--calibration",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Text like what the model will read. Without it, the model writes its own.",
+)
+@click.option("--seed", default=0, show_default=True, help="Fixes every random choice.")
+@click.option("--overwrite", is_flag=True, help="Replace a checkpoint that is in OUT.")
+def quantize(
+    model: str,
+    out: str,
+    scheme: str,
+    effort: str,
+    calibration: Path | None,
+    seed: int,
+    overwrite: bool,
+) -> None:
+    """Quantize MODEL, a folder or a hub name, into the folder OUT.
+
+    If it is interrupted, the same command goes on where it stopped. Under torchrun,
+    the processes share the work.
+    """
+    from opsmith.aqlm import quantization
+    from opsmith.aqlm.quantization.team import joining_torchrun
+
+    leads = os.environ.get("RANK", "0") == "0"
+    with refusing_bad_input(), joining_torchrun(), showing_progress(leads) as report:
+        quantization.quantize(
+            model,
+            out,
+            scheme,
+            effort=effort,
+            calibration=calibration,
+            seed=seed,
+            overwrite=overwrite,
+            report=report,
+        )
+    if leads:
+        click.echo(f"Wrote {click.format_filename(out)}.")

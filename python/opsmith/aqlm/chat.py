@@ -132,8 +132,8 @@ class _Checkpoint:
     def feed(self, tokens: list[int], position: int) -> torch.Tensor:
         cache = self._cache if position else None
         out = self._model(
-            torch.tensor([tokens]), past_key_values=cache, use_cache=True, logits_to_keep=1
+            torch.tensor([tokens]), cache=cache, use_cache=True, logits_to_keep=1
         )
-        self._cache = out.past_key_values
+        self._cache = out.cache
         logits: torch.Tensor = out.logits[0, -1]
         return logits

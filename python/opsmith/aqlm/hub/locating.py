@@ -1,7 +1,10 @@
 """Turn what a user typed into a folder on this machine."""
 
+import contextlib
+import functools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,6 +57,8 @@ def _check_hub_name(name: str) -> None:
         )
 
 
+# A command opens several parts of one model, and need not ask the hub for each.
+@functools.cache
 def _download_model(name: str, weights: bool) -> Path:
     if not weights:
         return _download(name, _SMALL_FILES)
@@ -68,8 +73,11 @@ def _download_model(name: str, weights: bool) -> Path:
 
 def _download(name: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
-    with blaming(
-        f"There is no folder {name}, and the Hugging Face hub did not give it"
+    watched = sys.stderr.isatty() and patterns is not _SMALL_FILES
+    with (
+        contextlib.nullcontext() if watched else disable_progress_bars(),
+        blaming(f"There is no folder {name}, and the Hugging Face hub did not give it"),
     ):
         return Path(snapshot_download(name, allow_patterns=list(patterns)))

@@ -91,12 +91,12 @@ def _continue(
             if token in ends and not forced[row]:
                 forced[row] = list(next(starts[row]))
         column = torch.tensor(tokens)
-        yield column
-        out = model(column[:, None], past_key_values=cache, use_cache=True)
-        cache = out.past_key_values
+        out = model(column[:, None], cache=cache, use_cache=True)
+        cache = out.cache
         totals = out.logits[:, -1].softmax(1).cumsum(1)
         picks = torch.searchsorted(totals, chance[:, None] * totals[:, -1:])
         drawn = picks.flatten().clamp(max=totals.shape[1] - 1).tolist()
+        yield column
 
 
 @contextlib.contextmanager

@@ -15,7 +15,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra)
 
-set(paths core/paths/avx2.cpp core/paths/neon.cpp core/paths/portable.cpp)
+set(paths
+  core/paths/avx2.cpp core/paths/avx512.cpp core/paths/neon.cpp core/paths/portable.cpp)
 add_library(aqlm_core STATIC core/call.cpp core/floats.cpp core/linear.cpp ${paths})
 target_include_directories(aqlm_core PUBLIC "${PROJECT_SOURCE_DIR}" "${template}")
 target_compile_features(aqlm_core PUBLIC cxx_std_17)

@@ -85,10 +85,11 @@ constexpr Kernel kernel_of(const char* name) {
 // The kernels as compiled for one instruction set. Unused places have no name.
 struct Path {
   const char* name;
-  std::array<Kernel, 5> kernels;
+  std::array<Kernel, 6> kernels;
 };
 
 // Each returns null where this CPU cannot run it.
+const Path* avx512_path();
 const Path* avx2_path();
 const Path* neon_path();
 const Path* portable_path();

@@ -1,8 +1,14 @@
 #include "core/floats.h"
 
+#include <algorithm>
+
 namespace aqlm {
 
 void Floats::read(int64_t first, int64_t count, float* out, int64_t stride) const {
+  if (type == FloatType::Float32 && stride == 1) {
+    std::copy_n(static_cast<const float*>(data) + first, count, out);
+    return;
+  }
   visit([&](auto* values) {
     for (int64_t i = 0; i < count; ++i) out[i * stride] = widen(values[first + i]);
   });

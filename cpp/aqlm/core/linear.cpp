@@ -82,11 +82,14 @@ Status check_against(const Layer& layer, const Arguments& arguments) {
 }
 
 Status choose_kernel(std::string_view name, Plan& plan) {
-  const Path* best = avx2_path() ? avx2_path() : neon_path();
-  const Path* path = best && name != "portable" ? best : portable_path();
-  if (!name.empty() && name != path->name) {
-    return Status::invalid("this CPU has no path '%.*s'; choose %s%s'portable'",
+  const Path* path = nullptr;
+  for (const Path* each : {avx512_path(), avx2_path(), neon_path(), portable_path()}) {
+    if (!path && each && (name.empty() || name == each->name)) path = each;
+  }
+  if (!path) {
+    return Status::invalid("this CPU has no path '%.*s'; choose %s%s%s'portable'",
                            static_cast<int>(name.size()), name.data(),
+                           avx512_path() ? "'avx512' or " : "",
                            avx2_path() ? "'avx2' or " : "",
                            neon_path() ? "'neon' or " : "");
   }

@@ -44,7 +44,7 @@ struct Arguments {
   std::string_view precision;
   // Computes x @ W, which is the gradient of the input, and takes no bias.
   bool transposed = false;
-  // "avx2", "neon" or "portable". Empty means the best that this CPU has.
+  // "avx512", "avx2", "neon" or "portable". Empty means the best that this CPU has.
   std::string_view path = {};
 };
 

@@ -17,7 +17,7 @@ constexpr Path path_of(const char* name) {
              kernel_of<Lookup<Simd>>("lookup"),
              kernel_of<BatchLookup<Simd>>("batch lookup")}};
   if constexpr (Simd::kShufflesBytes) {
-    path.kernels.back() = kernel_of<Shuffle<Simd>>("shuffle");
+    path.kernels[4] = kernel_of<Shuffle<Simd>>("shuffle");
   }
   return path;
 }

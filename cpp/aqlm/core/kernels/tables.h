@@ -27,9 +27,8 @@ class Tables {
   // that every byte is a valid code.
   void read_codebooks() {
     const int64_t size = layer_.in_group, entries = layer_.entries;
-    if (layer_.codebooks.type == FloatType::Float32 && size % kLanes == 0 &&
-        entries == kByteCodes) {
-      return transpose_codebooks(static_cast<const float*>(layer_.codebooks.data));
+    if (size % kLanes == 0 && entries == kByteCodes) {
+      return layer_.codebooks.visit([&](auto* from) { transpose_codebooks(from); });
     }
     for (int64_t book = 0; book < layer_.books; ++book) {
       for (int64_t code = 0; code < kByteCodes; ++code) {
@@ -44,6 +43,9 @@ class Tables {
   }
 
   // Returns the sixteen tables of a tile. Those of padding columns hold zeros.
+  const float* fill(int64_t tile) { return fill<fill_table>(tile); }
+
+  template <auto kFillTable>
   const float* fill(int64_t tile) {
     const int64_t first = tile * kTileColumns, size = layer_.in_group;
     const int64_t books = layer_.books;
@@ -53,7 +55,7 @@ class Tables {
       const float* codebook = &codebooks_[(first + start) % books * size * kByteCodes];
       const float* group = &x_[(first + start) / books * size];
       for (int64_t slot = start; slot < used; slot += books, group += size) {
-        fill_table(group, size, codebook, &tables_[slot * kByteCodes]);
+        kFillTable(group, size, codebook, &tables_[slot * kByteCodes]);
       }
     }
     std::fill(&tables_[used * kByteCodes], &tables_[kTileColumns * kByteCodes], 0.0f);
@@ -81,14 +83,18 @@ class Tables {
   }
   // end: table
 
-  void transpose_codebooks(const float* from) {
+  template <typename Weight>
+  void transpose_codebooks(const Weight* from) {
     const int64_t size = layer_.in_group;
     for (int64_t book = 0; book < layer_.books; ++book) {
       const int64_t start = book * size * kByteCodes;
       for (int64_t i = 0; i < size; i += kLanes) {
         for (int64_t code = 0; code < kByteCodes; code += kLanes) {
-          Simd::transpose(&from[start + code * size + i], size,
-                          &codebooks_[start + i * kByteCodes + code], kByteCodes);
+          float square[kLanes * kLanes];
+          for (int64_t row = 0; row < kLanes; ++row) {
+            Simd::store(&square[row * kLanes], Simd::load(&from[start + (code + row) * size + i]));
+          }
+          Simd::transpose(square, kLanes, &codebooks_[start + i * kByteCodes + code], kByteCodes);
         }
       }
     }

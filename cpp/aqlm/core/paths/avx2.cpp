@@ -1,4 +1,4 @@
-// The kernels for x86-64 CPUs with AVX2, FMA and F16C.
+// The kernels for x86-64 CPUs with AVX2, FMA and F16C, and one more for AVX-512 VBMI.
 #include "core/call.h"
 
 #if defined(__x86_64__)
@@ -16,6 +16,7 @@
 #endif
 
 #include "core/kernels/all.h"
+#include "core/kernels/planes.h"
 #include "core/paths/avx2.h"
 
 #if defined(__clang__)
@@ -41,9 +42,24 @@ const Path* avx2_path() {
   return usable ? &path : nullptr;
 }
 
+const Path* avx512_path() {
+  static constexpr Path path = [] {
+    Path wider = path_of<Avx2>("avx512");
+    wider.kernels.back() = kernel_of<Planes<Avx2>>("planes");
+    return wider;
+  }();
+  static const bool usable = avx2_path() && __builtin_cpu_supports("avx512bw") &&
+                             __builtin_cpu_supports("avx512vbmi");
+  return usable ? &path : nullptr;
+}
+
 }  // namespace aqlm
 
 #else
+
+const aqlm::Path* aqlm::avx512_path() {
+  return nullptr;
+}
 
 const aqlm::Path* aqlm::avx2_path() {
   return nullptr;

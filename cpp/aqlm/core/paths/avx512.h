@@ -1,0 +1,20 @@
+// The two loops of kernels/planes.h, for CPUs with AVX-512 VBMI.
+#pragma once
+
+#include <cstdint>
+
+namespace aqlm::avx512 {
+
+// How far ahead of itself add_lookups fetches codes.
+inline constexpr int64_t kPrefetchBytes = 4096;
+
+// Computes a table as Tables does, and stores it as four planes of 256 bytes: the first
+// byte of every float, then the second, and so on.
+void fill_planes(const float* group, int64_t size, const float* codebook, float* table);
+
+// Adds one tile's lookups to the sums of `blocks` blocks. The sums have room for an even
+// number of blocks, and are in an order of their own until put_in_order.
+void add_lookups(const uint8_t* codes, int64_t blocks, const float* tables, float* sums);
+void put_in_order(int64_t blocks, float* sums);
+
+}  // namespace aqlm::avx512

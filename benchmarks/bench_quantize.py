@@ -1,0 +1,88 @@
+"""What quantizing SmolLM2-135M-Instruct costs in perplexity, and how long it takes.
+
+Set WIKITEXT to a copy of WikiText-2's validation text. Its second half calibrates, and
+its first is measured. Arguments such as 4x8:quick or 2x8:full:default choose the cases.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import torch
+
+from opsmith.aqlm.chat import Chat
+from opsmith.aqlm.evaluation import evaluate, perplexity
+from opsmith.aqlm.hub import load, load_dense, load_tokenizer
+from opsmith.aqlm.quantization import quantize
+from opsmith.aqlm.text import read_text, token_windows
+from opsmith.upstream_log import silence_upstream
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CASES = ("4x8:quick", "4x8:quick:default", "4x8:full", "3x8:full", "2x8:full")
+QUESTION = "Why is the sky blue?"
+WINDOWS, TOKENS = 16, 512
+
+
+def round_to_nearest_(model: torch.nn.Module) -> None:
+    """Four bits, with a 16-bit step and offset for each 32 weights: 4.5 bits in all."""
+    for layer in model.get_submodule("model.layers").modules():
+        if isinstance(layer, torch.nn.Linear):
+            groups = layer.weight.detach().view(-1, 32)
+            low, high = groups.aminmax(dim=1, keepdim=True)
+            step = (high - low) / 15
+            groups.copy_(((groups - low) / step).round() * step + low)
+
+
+def main(text: str, cases: list[str], folder: Path) -> None:
+    middle = text.index("\n", len(text) // 2)
+    (calibration := folder / "calibration.txt").write_text(text[middle:], "utf-8")
+    tokenizer = load_tokenizer(MODEL)
+    # The language reference that ships with Python is nothing like an encyclopedia.
+    held_out = [
+        token_windows(tokenizer, each, TOKENS, WINDOWS, spread=True)
+        for each in (text[:middle], "\n".join(topics.values()))
+    ]
+    dense = load_dense(MODEL, torch.float32)
+    base = [perplexity(dense, windows) for windows in held_out]
+
+    def ratios(model: torch.nn.Module) -> str:
+        pairs = zip(held_out, base, strict=True)
+        return " | ".join(f"{perplexity(model, w) / b:.3f}" for w, b in pairs)
+
+    print(f"float32 perplexity {base[0]:.1f} and {base[1]:.1f}")
+    print(f"{torch.get_num_threads()} threads\n")
+    print("| Case | Bits | WikiText-2 | Python's reference | Minutes | CPU minutes |")
+    print("|---|--:|--:|--:|--:|--:|")
+    round_to_nearest_(dense)
+    print(f"| 4-bit round to nearest | 4.50 | {ratios(dense)} | | |", flush=True)
+    answers = []
+    for case in cases:
+        scheme, effort, *default = case.split(":")
+        out = folder / case.replace(":", "-")
+        wall, cpu = time.perf_counter(), time.process_time()
+        quantize(
+            MODEL, out, scheme, effort=effort, calibration=None if default else calibration
+        )
+        wall, cpu = (time.perf_counter() - wall) / 60, (time.process_time() - cpu) / 60
+        bits = evaluate(out, calibration, windows=1).bits_per_weight
+        row = f"{case} | {bits:.2f} | {ratios(load(out))} | {wall:.1f} | {cpu:.1f}"
+        print(f"| {row} |", flush=True)
+        answers.append(f"{case}: {''.join(Chat(out).reply(QUESTION, 48))!r}")
+    print("", QUESTION, *answers, sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--keep", type=Path, help="an empty folder for the checkpoints")
+    arguments = parser.parse_args()
+    if "WIKITEXT" not in os.environ:
+        print("Skipped the quantizer's benchmark: WIKITEXT names no text.")
+        raise SystemExit
+    silence_upstream()
+    with tempfile.TemporaryDirectory() as scratch:
+        wikitext = read_text(os.environ["WIKITEXT"])
+        main(wikitext, arguments.cases, arguments.keep or Path(scratch))

@@ -1,7 +1,15 @@
 """Random layers, and the definition that the kernels are held to."""
 
 import numpy as np
+import functools
+import os
+import re
+from unittest import mock
+
+import pytest
 import torch
+
+from opsmith.aqlm import AQLMLinear
 
 
 def random_layer(rows, groups, books=2, bits=8, out_group=1, in_group=8):
@@ -34,3 +42,15 @@ def reference(x, codes, codebooks, scales, bias):
 def assert_near(actual, expected, tolerance=1e-5):
     assert actual.shape == expected.shape
     assert (actual.double() - expected).norm() <= tolerance * expected.double().norm()
+
+
+@functools.cache
+def paths():
+    """The kernel paths that this CPU has, best first."""
+    layer = AQLMLinear.from_codes(**random_layer(1, 1))
+    with (
+        mock.patch.dict(os.environ, OPSMITH_AQLM_PATH="?"),
+        pytest.raises(RuntimeError) as refusal,
+    ):
+        layer(torch.zeros(8))
+    return re.findall(r"'(\w+)'", str(refusal.value))

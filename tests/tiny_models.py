@@ -4,12 +4,15 @@ import tempfile
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from opsmith.aqlm.embeddings import round_to_bytes_
 from opsmith.aqlm.hub import Scheme, load_dense, write_checkpoint
 
 FAMILIES = ("llama", "mistral", "qwen2", "gemma")
+IDS = torch.arange(4, 260, 7)[None]
 SPECIAL_TOKENS = ("<|endoftext|>", "<s>", "</s>", "<|turn|>")
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
@@ -81,6 +84,8 @@ def quantized_model(
     Path(folder).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as source:
         model = load_dense(dense_model(source, family, **config))
+        round_to_bytes_(model.model.embed_tokens.weight)
+        round_to_bytes_(model.lm_head.weight)
         tensors = dict(model.named_parameters())
         for name, layer in model.named_modules():
             if isinstance(layer, torch.nn.Linear) and (
@@ -102,3 +107,21 @@ def _random_codes(weight, scheme, generator):
         "codebooks": (codebooks * scheme.books**-0.5).to(weight.dtype),
         "scales": (scales * weight.float().std()).to(weight.dtype),
     }
+
+
+def reference_model(folder):
+    """Stock transformers with dense weights, which the `aqlm` package dequantized."""
+    from aqlm.utils import _dequantize_weight, unpack_int_data
+
+    config = AutoConfig.from_pretrained(folder)
+    bits = config.quantization_config["nbits_per_codebook"]
+    del config.quantization_config
+    tensors = load_file(Path(folder) / "model.safetensors")
+    for layer in [n.removesuffix(".codes") for n in tensors if n.endswith(".codes")]:
+        codes = unpack_int_data(tensors.pop(f"{layer}.codes"), bits)
+        floats = (tensors.pop(f"{layer}.{n}").float() for n in ("codebooks", "scales"))
+        tensors[f"{layer}.weight"] = _dequantize_weight(codes, *floats)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    tensors.setdefault("lm_head.weight", tensors["model.embed_tokens.weight"])
+    model.load_state_dict(tensors)
+    return model.eval()

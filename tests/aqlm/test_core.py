@@ -4,11 +4,18 @@ import platform
 from pathlib import Path
 
 import pytest
+from aqlm_layers import paths
 from helpers import ROOT, run
 
 from opsmith.build import build_project
 
 FLOAT_KERNELS = {"batch lookup", "gather", "lookup", "panels", "transposed"}
+KERNELS = {
+    "portable": FLOAT_KERNELS,
+    "neon": FLOAT_KERNELS | {"shuffle"},
+    "avx2": FLOAT_KERNELS | {"shuffle"},
+    "avx512": FLOAT_KERNELS - {"lookup"} | {"planes"},
+}
 ARM = ("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
 
 
@@ -25,14 +32,14 @@ def kernels_checked(*command):
     return {line.partition(":")[0] for line in result.stdout.splitlines()}
 
 
-def check_both_paths(*command, cases):
-    assert kernels_checked(*command, cases, "portable") == FLOAT_KERNELS
-    assert kernels_checked(*command, cases, "") == FLOAT_KERNELS | {"shuffle"}
+def check_paths(*command, cases, names=None):
+    for path in names or paths():
+        assert kernels_checked(*command, cases, path) == KERNELS[path]
 
 
 def test_no_access_is_out_of_bounds_and_no_behaviour_undefined():
     flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-    check_both_paths(build_sweep(flags), cases=200)
+    check_paths(build_sweep(flags), cases=200)
 
 
 def test_workers_do_not_race():
@@ -41,7 +48,7 @@ def test_workers_do_not_race():
     fixed_addresses = ["setarch", platform.machine(), "-R"]
     if run(*fixed_addresses, "true").returncode == 0:
         command = [*fixed_addresses, *command]
-    check_both_paths(*command, cases=90)
+    check_paths(*command, cases=90)
     control = run(*command, 3, "", "race", env={"TSAN_OPTIONS": "halt_on_error=1"})
     assert "data race" in control.stderr
 
@@ -51,7 +58,7 @@ def test_the_neon_path_matches_the_definition(require):
     toolchain = ROOT / "cpp/template/cmake/aarch64-linux.cmake"
     sweep = build_sweep(CMAKE_TOOLCHAIN_FILE=toolchain)
     command = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", sweep)
-    check_both_paths(*command, cases=120)
+    check_paths(*command, cases=120, names=["neon", "portable"])
     assert "choose 'neon' or 'portable'" in run(*command, 1, "avx2").stdout
 
 

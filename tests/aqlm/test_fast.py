@@ -2,9 +2,15 @@
 
 import pytest
 import torch
-from aqlm_layers import assert_near, random_layer, reference
+from aqlm_layers import assert_near, paths, random_layer, reference
 
 from opsmith.aqlm import AQLMLinear
+
+
+@pytest.fixture(autouse=True)
+def a_path_that_rounds(monkeypatch):
+    """AVX-512 has no use for rounded tables."""
+    monkeypatch.setenv("OPSMITH_AQLM_PATH", next(p for p in paths() if p != "avx512"))
 
 
 def check(tensors, x):

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from aqlm_layers import assert_near, random_layer, reference, stored_as
+from aqlm_layers import paths, assert_near, random_layer, reference, stored_as
 from helpers import run_python
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,7 +24,7 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-11, torch.bfloat16: 2**-8}
     in_group=st.sampled_from([1, 3, 8, 8, 16]),
     leading=st.lists(st.integers(0, 5), max_size=3),
     dtypes=st.tuples(*[st.sampled_from(list(TOLERANCES))] * 2),
-    path=st.sampled_from(["", "portable"]),
+    path=st.deferred(lambda: st.sampled_from(paths())),
 )
 def test_every_scheme_matches_the_definition(leading, dtypes, path, **scheme):
     tensors = stored_as(dtypes[0], random_layer(**scheme))

@@ -157,6 +157,12 @@ add_step("tiles", lambda: run_step("tiles", x, packed, codebooks))
 # .. literalinclude:: /../cpp/aqlm/core/paths/avx2.h
 #    :region: assembly
 
+import os
+
+# AVX-512 comes later, so for now hold the library to AVX2.
+has_planes = torch.cpu.get_capabilities().get("avx512_vbmi", False)
+os.environ["OPSMITH_AQLM_PATH"] = "avx2" if has_planes else ""
+
 exact = AQLMLinear.from_codes(*tensors)
 assert torch.equal(exact.codes, packed)
 add_step("SIMD", lambda: exact(x))
@@ -180,6 +186,27 @@ add_step("SIMD", lambda: exact(x))
 
 fast = AQLMLinear.from_codes(*tensors, precision="fast")
 add_step("shuffles", lambda: fast(x), tolerance=0.015)
+
+# %%
+# Wider registers make the rounding needless. With AVX-512 VBMI, two permutes look up 64
+# codes in a table of 256 bytes. Split each float into its four bytes, keep a *plane* of
+# each, and the lookups are exact again.
+#
+# .. literalinclude:: /../cpp/aqlm/core/paths/avx512.cpp
+#    :region: planes
+
+
+def on_best_path(call):
+    held = os.environ.pop("OPSMITH_AQLM_PATH")
+    result = call()
+    os.environ["OPSMITH_AQLM_PATH"] = held
+    return result
+
+
+if has_planes:
+    add_step("planes", lambda: on_best_path(lambda: exact(x)))
+else:
+    print("Not run: this CPU has no AVX-512 VBMI.")
 
 # %%
 # Here are all the steps, timed together, with our two predictions. The axis is
@@ -268,6 +295,7 @@ plt.show()
 # small panel of weights and multiplies as a dense layer would, having done the decoding
 # as extra work. It estimates the cost of each kernel, and runs the cheapest.
 
+os.environ["OPSMITH_AQLM_PATH"] = ""  # The best that this CPU has.
 torch.set_num_threads(1)
 token_counts = [1, 2, 4, 8, 16, 32, 128]
 cases = {

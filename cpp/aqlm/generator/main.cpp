@@ -8,6 +8,8 @@
 #include <iterator>
 #include <sstream>
 
+#include <executorch/runtime/platform/platform.h>
+
 #include "model.h"
 
 namespace generator {
@@ -90,6 +92,17 @@ void report(const char* what, int64_t tokens, Clock::duration time) {
                tokens ? tokens / seconds : 0.0);
 }
 
+// The runtime's errors name a cause. Its notes about the CPU would only bury them.
+void log_only_errors() {
+  using executorch::runtime::PalImpl;
+  executorch::runtime::register_pal(PalImpl::create(
+      [](et_timestamp_t, et_pal_log_level_t level, const char*, const char*, size_t,
+         const char* message, size_t) {
+        if (level == kError || level == kFatal) std::cerr << message << '\n';
+      },
+      __FILE__));
+}
+
 // begin: generate
 void generate(const Request& request) {
   Model model(request.file);
@@ -127,6 +140,7 @@ int main(int count, char** words) {
     std::cout << generator::kUsage << '\n';
     return 0;
   }
+  generator::log_only_errors();
   try {
     generator::generate(generator::parse(arguments));
   } catch (const std::exception& error) {

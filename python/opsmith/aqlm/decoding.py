@@ -21,13 +21,18 @@ _LEGACY = (
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
+# An unassigned byte, four accents in a row, or a symbol such as ³ inside a word.
+_FOREIGN_TO_CP1252 = re.compile(
+    rb"[\x81\x8d\x8f\x90\x9d]|[\xc0-\xff]{4}|[a-z][\x88\x8e\xa4-\xa9\xb3\xb6\xb9\xbc-\xbf][a-z]"
+)
 _SAMPLE = 1 << 16
 
 
 def decode(data: bytes) -> str:
     """Return the text that ``data`` holds, or raise ``ValueError`` with the reason."""
     marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "")
-    text = data.decode(marked or _unmarked_encoding(data))
+    encoding = marked or _unmarked_encoding(data)
+    text = data.decode(encoding, "ignore" if encoding == "utf-8" else "strict")
     if _is_binary(text[:_SAMPLE]):
         raise ValueError("it holds binary data")
     return text
@@ -40,11 +45,13 @@ def _is_binary(text: str) -> bool:
 def _unmarked_encoding(data: bytes) -> str:
     if _is_binary(data[:_SAMPLE].decode("latin-1")):
         return _wide_encoding(data)
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return _legacy_encoding(data)
-    return "utf-8"
+    # A file that was cut inside a character is UTF-8 all the same.
+    good = data.decode("utf-8", "ignore")
+    stray = len(data) - len(good.encode())
+    if 4 * stray <= len(good.encode()) - len(good):
+        return "utf-8"
+    # Detectors confuse the Latin code pages, and this one is by far the commonest.
+    return _legacy_encoding(data) if _FOREIGN_TO_CP1252.search(data) else "cp1252"
 
 
 def _wide_encoding(data: bytes) -> str:

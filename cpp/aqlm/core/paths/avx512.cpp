@@ -27,12 +27,14 @@ constexpr std::array<uint8_t, kBytes> two_planes(int first) {
 }
 constexpr auto kLowPlanes = two_planes(0), kHighPlanes = two_planes(2);
 
+// begin: planes
 // One permute reads 128 bytes. The first leaves the codes above 127 for the second.
 AQLM_VBMI inline __m512i look_up(const __m512i* plane, __m512i codes, __mmask64 low,
                                  __mmask64 high) {
   codes = _mm512_mask2_permutex2var_epi8(plane[0], codes, low, plane[1]);
   return _mm512_mask2_permutex2var_epi8(plane[2], codes, high, plane[3]);
 }
+// end: planes
 
 AQLM_VBMI inline void add_column(const __m512i* table, const uint8_t* first,
                                  const uint8_t* second, __m512* sums) {

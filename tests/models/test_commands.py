@@ -1,0 +1,70 @@
+"""`opsmith aqlm eval` and `chat`."""
+
+import json
+import sys
+
+import pytest
+import torch
+from helpers import run
+from tiny_models import byte_tokenizer, quantized_model, reference_model
+
+from opsmith.aqlm.chat import Chat
+from opsmith.aqlm.deployment import export
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    folder = quantized_model(tmp_path_factory.mktemp("model"))
+    return folder, export(folder, folder / "model.pte")
+
+
+def test_eval_agrees_with_transformers_loss(aqlm, checkpoint, text):
+    result = aqlm("eval", checkpoint, "--text", text, "--windows", 3, "--json")
+    found = json.loads(result.stdout)
+    ids = torch.tensor(byte_tokenizer().encode(text.read_text("utf-8"))[:384]).view(3, -1)
+    loss = reference_model(checkpoint)(ids, labels=ids).loss
+    assert found["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
+    assert found["file_bytes"] == (checkpoint / "model.safetensors").stat().st_size
+    weights, rows = 32 * (32 + 16 + 16 + 32 + 3 * 80), 32 + 16 + 16 + 32 + 2 * 80 + 32
+    assert found["bits_per_weight"] == 2 + 32 * (7 * 2 * 256 * 8 + rows) / weights
+
+
+def test_eval_takes_a_dense_model_and_names_a_bad_text(aqlm, dense, text, tmp_path):
+    assert "bits per weight  32." in aqlm("eval", dense, "--text", text).stdout
+    (tmp_path / "short").write_text("Too short.")
+    result = aqlm("eval", dense, "--text", tmp_path / "short", "--json", status=2)
+    assert "too short" in json.loads(result.stdout)["error"]
+
+
+def test_each_turn_is_what_transformers_would_generate(both):
+    reference, tokenizer = reference_model(both[0]), byte_tokenizer()
+    for source in both:
+        chat = Chat(source, system="Be brief.")
+        for message in ("Hi", "Why?"):
+            prompt = torch.tensor([chat.prompt_ids(message)])
+            ids = reference.generate(prompt, max_new_tokens=9, do_sample=False)
+            expected = tokenizer.decode(ids[0, prompt.shape[1] :], skip_special_tokens=True)
+            assert "".join(chat.reply(message, 9)) == expected
+        assert [turn["role"][0] for turn in chat.messages] == list("suaua")
+
+
+def test_chat_reads_turns_from_standard_input(aqlm, both):
+    words = ("--max-tokens", 6, "--temperature", 1)
+    first, second = (aqlm("chat", each, *words, stdin="Hi\r\n\nWhy?").stdout for each in both)
+    assert first == second
+    assert first != aqlm("chat", both[0], *words, "--seed", 1, stdin="Hi\nWhy?").stdout
+
+
+def test_a_prompt_beyond_the_context_is_refused(aqlm, both):
+    for source in both:
+        result = aqlm("chat", source, "--prompt", "x" * 200, status=2)
+        assert "the model's context is 128" in result.stderr
+        assert "context is full" in aqlm("chat", source, "--prompt", "x" * 105).stderr
+
+
+@pytest.mark.parametrize("words", ["quantize . out", "chat model.pte", "export . m.pte"])
+def test_a_missing_extra_is_named(tmp_path, words):
+    code = "import sys; sys.modules['transformers'] = None; import opsmith.__main__"
+    result = run(sys.executable, "-c", code, "aqlm", *words.split(), cwd=tmp_path)
+    assert result.returncode == 2
+    assert "transformers, from Opsmith's extra 'llm'" in result.stderr

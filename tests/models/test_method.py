@@ -1,0 +1,104 @@
+"""Each step of the quantizer against its definition."""
+
+import pytest
+import torch
+
+from opsmith.aqlm.embeddings import from_bytes, round_to_bytes_, to_bytes
+from opsmith.aqlm.hub import Scheme
+from opsmith.aqlm.quantization import native, products
+from opsmith.aqlm.quantization.codebooks import fit_codebooks, generic_codebooks
+from opsmith.aqlm.quantization.encoding import Hessian, encode, improve
+from opsmith.aqlm.quantization.layer import LayerQuantizer
+from opsmith.aqlm.quantization.team import Team
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def codebooks():
+    return generic_codebooks(Scheme(2, 6), torch.Generator().manual_seed(0))
+
+
+def correlated(width):
+    inputs = torch.randn(2000, width) * torch.logspace(-1.5, 0, width)
+    inputs = inputs @ torch.randn(width, width)
+    return Hessian(inputs.T @ inputs / 2000, 8)
+
+
+def loss(weight, codes, codebooks, hessian):
+    error = weight - native.decode(codes, codebooks).flatten(1)
+    return (error @ hessian.matrix * error).sum(1)
+
+
+@pytest.mark.parametrize(("entries", "size"), [(2, 1), (16, 5), (256, 8), (4096, 32)])
+def test_with_one_codebook_the_search_finds_the_nearest_entry(entries, size):
+    book, targets = torch.randn(1, entries, size), torch.randn(300, size)
+    found = native.decode(native.search(targets, book, 4), book)
+    nearest = torch.cdist(targets.double(), book[0].double()).amin(1).float()
+    torch.testing.assert_close((targets - found).norm(dim=1), nearest, atol=1e-2, rtol=0)
+
+
+def test_a_wider_beam_comes_nearer_to_trying_every_pair(codebooks):
+    targets = torch.randn(2000, 8)
+    sums = (codebooks[0, :, None] + codebooks[1]).flatten(0, 1)
+    best = torch.cdist(targets, sums).amin(1).square().mean()
+    errors = [
+        (targets - native.decode(native.search(targets, codebooks, width), codebooks))
+        .square().sum(1).mean()
+        for width in (1, 4, 32)
+    ]
+    assert errors[0] > errors[1] > errors[2]
+    assert errors[2] < 1.01 * best
+
+
+def test_decoding_and_products_have_torchs_gradients():
+    books = torch.randn(3, 16, 8, requires_grad=True)
+    x, codes = torch.randn(2, 5, 32, requires_grad=True), torch.randint(16, (7, 4, 3))
+    ours = products.linear(x, native.decode(codes.int(), books).flatten(1))
+    theirs = x @ books[torch.arange(3), codes].sum(2).flatten(1).T
+    pair = [torch.autograd.grad(y.square().sum(), (x, books)) for y in (ours, theirs)]
+    torch.testing.assert_close((ours, pair[0]), (theirs, pair[1]), rtol=1e-4, atol=1e-2)
+
+
+def test_onednn_is_still_where_it_was():
+    has_it = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    assert has_it == torch.backends.mkldnn.is_available()
+
+
+def test_every_step_lowers_the_outputs_error(codebooks):
+    weight, hessian = torch.randn(64, 160), correlated(160)
+    blind = native.search(weight.view(-1, 8), codebooks, 8).view(64, 20, 2)
+    codes = encode(weight, codebooks, hessian, 8)
+    start = loss(weight, codes, codebooks, hessian)
+    assert start.sum() < 0.5 * loss(weight, blind, codebooks, hessian).sum()
+
+    fitted = fit_codebooks(weight, torch.ones(64, 1), codes, codebooks, hessian)
+    assert loss(weight, codes, fitted, hessian).sum() < 0.95 * start.sum()
+
+    before = loss(weight, blind, codebooks, hessian)
+    after = loss(weight, improve(weight, blind, codebooks, hessian, 8), codebooks, hessian)
+    assert (after <= before).all()
+    assert after.sum() < 0.7 * before.sum()
+
+
+def test_a_lone_huge_weight_and_a_row_of_zeros_survive(codebooks):
+    weight = torch.randn(200, 256)
+    weight[3, 17], weight[4] = 60, 0
+    quantize = LayerQuantizer(codebooks, (2, 8), Team())
+    result = quantize(weight, Hessian(torch.eye(256), 8)).weight()
+    assert result[3, 17] == pytest.approx(60, rel=0.1)
+    assert not result[4].any()
+    assert not quantize(0 * weight, Hessian(torch.eye(256), 8)).weight().any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_table_on_the_grid_loses_nothing_more(dtype):
+    table = (torch.randn(300, 70) * torch.logspace(-3, 2, 300)[:, None]).to(dtype)
+    table[7] = 0
+    rounded = table.clone()
+    round_to_bytes_(rounded)
+    assert ((rounded - table).abs() <= table.abs().amax(1, True) / 120).all()
+    assert torch.equal(from_bytes(*to_bytes(rounded), 70), rounded.float())

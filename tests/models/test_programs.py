@@ -1,0 +1,183 @@
+"""Exported programs, in Python and in the C++ generator, against stock transformers."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, run
+from safetensors.torch import load_file
+from tiny_models import IDS, quantized_model, reference_model
+
+from opsmith import pte
+from opsmith.aqlm import load
+from opsmith.aqlm.deployment import Program, build_generator, export
+from opsmith.aqlm.deployment.decoder import Decoder
+
+LLAMA_3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+MODELS = {
+    "llama 3": ("llama", {"rope_parameters": LLAMA_3, "head_dim": 64, "mlp_bias": True}),
+    "mistral": ("mistral", {"sliding_window": 20, "hidden_size": 40, "head_dim": 10}),
+    "qwen2": (
+        "qwen2",
+        {
+            "rope_parameters": YARN,
+            "use_sliding_window": True,
+            "sliding_window": 9,
+            "max_window_layers": 1,
+            "quantize_head": True,
+            "hidden_act": "gelu",
+        },
+    ),
+    "gemma": ("gemma", {"scheme": "1x12", "num_key_value_heads": 1}),
+}
+
+
+@pytest.fixture(scope="module")
+def generator():
+    return build_generator()
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder = quantized_model(tmp_path_factory.mktemp("model"))
+    return export(folder, folder / "model.pte", context=40)
+
+
+def greedy(model, prompt, count):
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(model(torch.tensor([ids])).logits[0, -1].argmax()))
+    return ids[len(prompt) :]
+
+
+def generated(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stderr
+    return [int(word) for word in result.stdout.split()]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_and_greedy_tokens_match(tmp_path, generator, name):
+    family, settings = MODELS[name]
+    quantized_model(tmp_path, family, max_position_embeddings=256, **settings)
+    file, reference = export(tmp_path, tmp_path / "m.pte"), reference_model(tmp_path)
+    # More than one chunk.
+    ids = torch.randint(260, (150,), generator=torch.Generator().manual_seed(0))
+    expected = reference(ids[None]).logits[0]
+
+    program, eager = Program(file), Decoder(load(tmp_path), 256)
+    for first, end in [(0, 140), (140, 141), (141, 150), (0, 1)]:
+        for logits in (
+            program.feed(ids[first:end].tolist(), first),
+            eager(ids[first:end], torch.tensor([first])),
+        ):
+            torch.testing.assert_close(logits, expected[end - 1], atol=1e-4, rtol=0)
+    command = (generator, file, "--ignore-eos", "--max-tokens", 20, *ids.tolist())
+    assert generated(*command) == greedy(reference, ids.tolist(), 20)
+
+
+def test_the_cache_is_written_in_place_and_not_stored(program):
+    operators = pte.describe(program)["forward"].operators
+    assert not any("copy" in name and "select" not in name for name in operators)
+    longer = export(program.parent, program.with_name("longer.pte"), context=128)
+    assert longer.stat().st_size < program.stat().st_size + 1000
+
+
+def test_the_generator_needs_neither_python_nor_libtorch(generator, require):
+    require("program:ldd")
+    libraries = [line.split()[0] for line in run("ldd", generator).stdout.splitlines()]
+    assert any("executorch" in name for name in libraries)
+    assert not [n for n in libraries if n.startswith(("libtorch", "libc10", "libpython"))]
+
+
+def test_ids_may_come_as_python_prints_them(generator, program):
+    command = (generator, program, "--max-tokens", 5)
+    assert generated(*command, input="\ufeff[5, 6,\r\n7]\r\n") == generated(*command, 5, 6, 7)
+
+
+def test_generation_stops_at_the_context_and_at_an_end_token(generator, program, checkpoint):
+    result = run(generator, program, "--ignore-eos", *range(38))
+    assert len(result.stdout.split()) == 3
+    assert "the context is full" in result.stderr
+    assert "tokens/s" in result.stderr
+    assert "cpuinfo" not in result.stderr
+
+    free = generated(generator, program, "--ignore-eos", 5)
+    (checkpoint / "generation_config.json").write_text(json.dumps({"eos_token_id": [free[3]]}))
+    file = export(checkpoint, checkpoint / "m.pte")
+    assert generated(generator, file, 5) == free[: free.index(free[3]) + 1]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (range(41), "41 tokens, but the model was exported with a context of 40"),
+        ([260], "token 260 is outside the vocabulary of 260"),
+        (["-1"], "'-1' is not a token id"),
+        (["9" * 30], "is not a token id"),
+        (["hello"], "'hello' is not a token id"),
+        ([], "no tokens"),
+        ([1, "--max-tokens"], "cannot use --max-tokens"),
+        ([1, "--max-tokens", 0], "at least 1"),
+    ],
+)
+def test_the_generator_refuses_a_bad_prompt(generator, program, words, cause):
+    result = run(generator, program, *words, input="")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_a_file_that_is_no_language_model_is_refused(aqlm, generator, program, tmp_path):
+    (tmp_path / "cut.pte").write_bytes(program.read_bytes()[:-2000])
+    (tmp_path / "empty.pte").touch()
+    others = [ROOT / "tests/aqlm/format_1.pte", tmp_path / "absent.pte"]
+    for file in [*tmp_path.iterdir(), *others]:
+        result = run(generator, file, 1)
+        assert result.returncode == 2
+        assert file.name in result.stderr
+        assert file.name in aqlm("chat", file, "--prompt", "Hi", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("tokens", "position", "cause"),
+    [([1, 2], 39, "do not fit the context"), ([1], -1, "do not fit"), ([260], 0, "vocabulary")],
+)
+def test_the_kernels_check_what_a_caller_passes(program, tokens, position, cause):
+    with pytest.raises(pte.RunError, match=cause):
+        Program(program).feed(tokens, position)
+
+
+def test_export_refuses_before_it_works(aqlm, checkpoint, dense, tmp_path):
+    out = tmp_path / "model.pte"
+    assert "2 to 128" in aqlm("export", checkpoint, out, "--context", 129, status=2).stderr
+    assert "not an AQLM" in aqlm("export", dense, out, status=2).stderr
+    assert "no folder" in aqlm("export", checkpoint, out / "a.pte", status=2).stderr
+    out.write_text("mine")
+    assert "--overwrite" in aqlm("export", checkpoint, out, status=2).stderr
+    assert out.read_text() == "mine"
+    aqlm("export", checkpoint, out, "--overwrite")
+    assert Program(out).context == 128
+    assert set(tmp_path.iterdir()) == {out, checkpoint}
+
+
+def test_a_program_of_format_1_still_runs(generator):
+    stored = Path(__file__).parent / "format_1"
+    expected = load_file(stored / "logits.safetensors")["logits"]
+    program, ids = Program(stored / "model.pte"), IDS[0].tolist()
+    torch.testing.assert_close(program.feed(ids, 0), expected, atol=1e-4, rtol=0)
+    assert program.tokenizer.chat_template
+    assert generated(generator, stored / "model.pte", *ids)[0] == expected.argmax()

@@ -1,0 +1,188 @@
+"""`opsmith aqlm quantize`, on models small enough to quantize many times."""
+
+import json
+import shutil
+import signal
+import socket
+import sys
+
+import pytest
+import torch
+from helpers import run, run_python
+from safetensors.torch import load_file
+from tiny_models import FAMILIES, IDS, dense_model
+
+from opsmith.aqlm import load
+from opsmith.aqlm.hub import CheckpointError, load_dense, load_tokenizer
+from opsmith.aqlm.quantization import quantize
+from opsmith.aqlm.text import read_text, token_windows
+
+# Small codebooks, which a tiny layer cannot simply memorize.
+SCHEME = "4x4"
+
+
+class Interrupted(Exception):
+    pass
+
+
+def stop_after_one_block(progress):
+    if (progress.stage, progress.done) == ("quantizing", 1):
+        raise Interrupted
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def logit_error(dense, folder, ids=IDS):
+    expected = load_dense(dense, torch.float32)(ids).logits
+    return ((load(folder)(ids).logits - expected).norm() / expected.norm()).item()
+
+
+@pytest.fixture(scope="module")
+def finished(dense, tmp_path_factory):
+    return quantize(dense, tmp_path_factory.mktemp("out") / "out", SCHEME, effort="full")
+
+
+def test_stock_transformers_gives_the_same_logits_for_each_family(tmp_path):
+    for family in FAMILIES:
+        dense = dense_model(tmp_path / family, family, dtype=torch.bfloat16)
+        out = quantize(dense, tmp_path / f"{family}-aqlm", "4x8")
+        assert logit_error(dense, out) < 0.06
+    run_python(
+        """
+        import sys, torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+        for folder in sys.argv[1:]:
+            model = AutoModelForCausalLM.from_pretrained(folder)
+            assert type(model.model.layers[0].mlp.up_proj).__module__.startswith("aqlm")
+            assert AutoTokenizer.from_pretrained(folder).chat_template
+            with torch.no_grad():
+                torch.save(model(torch.arange(4, 260, 7)[None]).logits, f"{folder}.pt")
+        """,
+        *tmp_path.glob("*-aqlm"),
+        env={"NUMBA_NUM_THREADS": "1"},  # On more, its kernel races.
+    )
+    for family in FAMILIES:
+        ours = load(tmp_path / f"{family}-aqlm")(IDS).logits
+        stock = torch.load(tmp_path / f"{family}-aqlm.pt")
+        torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
+
+
+def test_more_bits_more_effort_and_fitting_text_each_help(dense, text, tmp_path):
+    ids = token_windows(load_tokenizer(dense), read_text(text), 128, 8)
+
+    def error(scheme, **options):
+        out = quantize(dense, tmp_path / "out", scheme, overwrite=True, **options)
+        return logit_error(dense, out, ids)
+
+    plain = error(SCHEME)
+    assert error("6x4") < plain
+    fitted = error(SCHEME, calibration=text)
+    assert error(SCHEME, calibration=text, effort="full") < fitted < plain
+
+
+def test_the_seed_decides_the_bytes(dense, finished, tmp_path):
+    same = quantize(dense, tmp_path / "same", SCHEME, effort="full")
+    other = quantize(dense, tmp_path / "other", SCHEME, effort="full", seed=1)
+    assert weights(same) == weights(finished) != weights(other)
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(dense, finished, tmp_path):
+    out = tmp_path / "out"
+    code = f"""
+import os, signal, sys
+from opsmith.aqlm.quantization import quantize
+def report(progress):
+    if (progress.stage, progress.done) == ("quantizing", 1):
+        os.kill(os.getpid(), signal.SIGKILL)
+quantize(*sys.argv[1:], {SCHEME!r}, effort="full", report=report)
+"""
+    assert run(sys.executable, "-c", code, dense, out).returncode == -signal.SIGKILL
+    assert not out.exists()
+    (tmp_path / "out.partial/block-1.safetensors").write_bytes(b"cut short")
+
+    seen = []
+    quantize(dense, out, SCHEME, effort="full", report=seen.append)
+    assert [(p.stage, p.done) for p in seen] == [
+        *(("resuming", 0), ("resuming", 1), ("quantizing", 1), ("quantizing", 2)),
+        ("writing", 0),
+    ]
+    assert weights(out) == weights(finished)
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_unfinished_work_is_not_mixed_with_another_job(dense, text, tmp_path):
+    with pytest.raises(Interrupted):
+        quantize(dense, tmp_path / "out", SCHEME, report=stop_after_one_block)
+    for change, value in {"seed": 1, "calibration": text, "effort": "full"}.items():
+        with pytest.raises(CheckpointError, match=f"another {change}"):
+            quantize(dense, tmp_path / "out", SCHEME, **{change: value})
+
+
+def test_two_runs_cannot_write_one_folder(dense, tmp_path):
+    def start_another(progress):
+        with pytest.raises(CheckpointError, match="Another process"):
+            quantize(dense, tmp_path / "out", SCHEME)
+        raise Interrupted
+
+    with pytest.raises(Interrupted):
+        quantize(dense, tmp_path / "out", SCHEME, report=start_another)
+
+
+def test_nothing_is_overwritten_unasked(aqlm, dense, finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "out")
+    assert "--overwrite" in aqlm("quantize", dense, out, status=2).stderr
+    with pytest.raises(Interrupted):
+        quantize(dense, out, "2x4", overwrite=True, report=stop_after_one_block)
+    assert weights(out) == weights(finished)
+
+    (out / "notes.txt").write_text("mine")
+    assert "notes.txt" in aqlm("quantize", dense, out, "--overwrite", status=2).stderr
+    assert "unquantized" in aqlm("quantize", dense, dense, "--overwrite", status=2).stderr
+    (out / "notes.txt").unlink()
+    result = aqlm("quantize", dense, out, "--scheme", "2x4", "--overwrite")
+    assert "block 2 of 2" in result.stderr
+    assert weights(out) != weights(finished)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--scheme", "four"], "not a scheme"),
+        (["--scheme", "1x17"], "at most 16 bits"),
+        (["--scheme", "99x8"], "up to 16 codebooks"),
+        (["--scheme", "2x8g32"], "do not fill a matrix of 32 × 80"),
+        (["--calibration", "absent.txt"], "no file absent.txt"),
+    ],
+)
+def test_a_refusal_leaves_nothing(aqlm, dense, tmp_path, options, cause):
+    assert cause in aqlm("quantize", dense, tmp_path / "out", *options, status=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_family_is_refused(aqlm, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    assert "'gpt2'" in aqlm("quantize", tmp_path, tmp_path / "out", status=2).stderr
+
+
+def test_two_ranks_share_the_work(dense, finished, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    result = run(
+        *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2),
+        *("--master-addr", "127.0.0.1", "--master-port", port),
+        *("-m", "opsmith", "aqlm", "quantize", dense, tmp_path / "out"),
+        *("--scheme", SCHEME, "--effort", "full"),
+        env={"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]},
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Wrote") == 1
+    assert logit_error(dense, tmp_path / "out") < 1.2 * logit_error(dense, finished)
+    # Later layers may differ, as sums that are split round differently.
+    ours, alone = (
+        load_file(folder / "model.safetensors")["model.layers.0.self_attn.q_proj.codes"]
+        for folder in (tmp_path / "out", finished)
+    )
+    assert (ours == alone).float().mean() > 0.9

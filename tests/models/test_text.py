@@ -1,0 +1,59 @@
+"""A text reads the same however it was saved."""
+
+import unicodedata
+
+import pytest
+from tiny_models import byte_tokenizer
+
+from opsmith.aqlm.text import TextError, read_text, token_windows
+
+FRENCH = "Le garçon a mangé une crème brûlée à côté de l'hôtel.\nIl était déjà très tard.\n" * 9
+RUSSIAN = "Мальчик съел пирог рядом с гостиницей.\nБыло уже очень поздно, и все спали.\n" * 9  # noqa: RUF001
+JAPANESE = "少年はホテルの隣でお菓子を食べました。\nもう夜遅くでした。\n" * 9
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((FRENCH, encoding) for encoding in [*UNICODE, "cp1252", "latin-1"]),
+        *((RUSSIAN, encoding) for encoding in ["utf-16-le", "cp1251", "koi8_r"]),
+        *((JAPANESE, encoding) for encoding in ["utf-16", "shift_jis"]),
+    ],
+    ids=lambda value: value[:9],
+)
+def test_encodings_and_line_ends(tmp_path, text, encoding, newline):
+    (tmp_path / "text").write_text(text, encoding, newline=newline)
+    assert read_text(tmp_path / "text") == text
+
+
+def test_a_file_that_was_cut_inside_a_character(tmp_path):
+    (tmp_path / "text").write_bytes(f"{FRENCH}é".encode()[:-1])
+    assert read_text(tmp_path / "text") == FRENCH
+
+
+def test_accents_that_a_mac_took_apart(tmp_path):
+    (tmp_path / "text").write_text(unicodedata.normalize("NFD", FRENCH), "utf-8")
+    assert read_text(tmp_path / "text") == FRENCH
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "empty"), (b"\xef\xbb\xbf \r\n", "empty"), (bytes(range(256)) * 9, "binary")],
+)
+def test_what_is_not_text_is_refused(tmp_path, content, cause):
+    (tmp_path / "text").write_bytes(content)
+    with pytest.raises(TextError, match=cause):
+        read_text(tmp_path / "text")
+
+
+def test_windows_come_from_the_start_or_from_all_over():
+    tokenizer, text = byte_tokenizer(), "a" * 500 + "b" * 500
+    start = token_windows(tokenizer, text, 4, 2)
+    spread = token_windows(tokenizer, text, 4, 2, spread=True)
+    assert tokenizer.batch_decode(start) == ["aaaa", "aaaa"]
+    assert tokenizer.batch_decode(spread) == ["aaaa", "bbbb"]
+    assert len(token_windows(tokenizer, text, 300, 50, spread=True)) == 3
+    with pytest.raises(TextError, match="too short: it has 1000 tokens"):
+        token_windows(tokenizer, text, 1001)

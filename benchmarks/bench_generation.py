@@ -81,8 +81,12 @@ def measure(name: str, folder: Path) -> None:
     export = (sys.executable, "-m", "opsmith", "aqlm", "export", checkpoint, program)
     seconds, peak = seconds_and_peak(*export)
     print(f"\n{name}: export takes {seconds:.0f} s and {peak / 1e9:.1f} GB")
-    _, peak = seconds_and_peak(build_generator(), program, "--ignore-eos", *range(PROMPT))
-    print(f"The generator peaks at {peak / program.stat().st_size:.2f} times the file\n")
+    _, peak = seconds_and_peak(
+        build_generator(), program, "--ignore-eos", *range(PROMPT)
+    )
+    print(
+        f"The generator peaks at {peak / program.stat().st_size:.2f} times the file\n"
+    )
 
     files = {f"Opsmith {scheme}": program}
     files |= {f"XNNPACK {kind}": peer_file(name, kind, checkpoint) for kind in kinds}
@@ -92,7 +96,9 @@ def measure(name: str, folder: Path) -> None:
     print("|---|--:|--:|--:|--:|")
     for label, (prompt, rate) in found.items():
         size = files[label].stat().st_size / 1e6
-        print(f"| {label} | {size:.0f} | {prompt:.0f} | {rate:.1f} | {ours / rate:.2f} |")
+        print(
+            f"| {label} | {size:.0f} | {prompt:.0f} | {rate:.1f} | {ours / rate:.2f} |"
+        )
 
 
 if __name__ == "__main__":

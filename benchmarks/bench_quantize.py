@@ -64,7 +64,11 @@ def main(text: str, cases: list[str], folder: Path) -> None:
         out = folder / case.replace(":", "-")
         wall, cpu = time.perf_counter(), time.process_time()
         quantize(
-            MODEL, out, scheme, effort=effort, calibration=None if default else calibration
+            MODEL,
+            out,
+            scheme,
+            effort=effort,
+            calibration=None if default else calibration,
         )
         wall, cpu = (time.perf_counter() - wall) / 60, (time.process_time() - cpu) / 60
         bits = evaluate(out, calibration, windows=1).bits_per_weight

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+from executorch.backends.xnnpack.partition.config.xnnpack_config import (
+    ConfigPrecisionType,
+)
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
+from torchao.quantization import (
+    Int8DynamicActivationIntxWeightConfig,
+    PerGroup,
+    quantize_,
+)
 
 from opsmith.aqlm.deployment.decoder import Decoder
 from opsmith.aqlm.hub import Scheme, locate, write_checkpoint
@@ -36,7 +42,9 @@ def random_checkpoint(folder: Path, sizes: dict[str, int], scheme: Scheme) -> No
     with tempfile.TemporaryDirectory() as name:
         source = Path(name)
         copy_tokenizer(small, source)
-        (source / "config.json").write_text(json.dumps(Config.read(small).document | sizes))
+        (source / "config.json").write_text(
+            json.dumps(Config.read(small).document | sizes)
+        )
         model = build_skeleton(Config.read(source))
         tensors = {}
         for path, parameter in model.named_parameters():

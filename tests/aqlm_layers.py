@@ -1,11 +1,11 @@
 """Random layers, and the definition that the kernels are held to."""
 
-import numpy as np
 import functools
 import os
 import re
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from aqlm_layers import paths, assert_near, random_layer, reference, stored_as
+from aqlm_layers import assert_near, paths, random_layer, reference, stored_as
 from helpers import run_python
 from hypothesis import given
 from hypothesis import strategies as st

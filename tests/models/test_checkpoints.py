@@ -16,7 +16,9 @@ LAYER = "model.layers.1.mlp.up_proj"
 
 def assert_opens(folder, expected=None):
     expected = expected or reference_model(folder)
-    torch.testing.assert_close(load(folder)(IDS).logits, expected(IDS).logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        load(folder)(IDS).logits, expected(IDS).logits, atol=1e-4, rtol=0
+    )
 
 
 def edit_config(folder, **changes):
@@ -39,7 +41,9 @@ def shard(folder):
     for home in set(homes.values()):
         save_file({n: t for n, t in tensors.items() if homes[n] == home}, folder / home)
     (folder / "model.safetensors").unlink()
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    (folder / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": homes})
+    )
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -55,7 +59,9 @@ def test_each_family_opens_from_float16_shards(tmp_path, family, tied):
     assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
 
 
-@pytest.mark.parametrize("scheme", ["1x16", "1x16g16", "1x8", "8x8g16", "2x7g4o2", "1x12"])
+@pytest.mark.parametrize(
+    "scheme", ["1x16", "1x16g16", "1x8", "8x8g16", "2x7g4o2", "1x12"]
+)
 def test_every_scheme_opens(tmp_path, scheme):
     assert_opens(quantized_model(tmp_path, scheme=scheme, num_hidden_layers=1))
 
@@ -65,7 +71,8 @@ def test_a_quantized_head_opens(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "names", [["lm_head"], ["lm_head.weight", "model.norm.weight", "model.embed_tokens.weight"]]
+    "names",
+    [["lm_head"], ["lm_head.weight", "model.norm.weight", "model.embed_tokens.weight"]],
 )
 def test_either_spelling_of_the_skip_list(checkpoint, names):
     edit_config(checkpoint, linear_weights_not_to_quantize=names)
@@ -138,7 +145,9 @@ def test_a_truncated_file_is_named(checkpoint, keep):
 def test_a_missing_shard_is_named(checkpoint):
     shard(checkpoint)
     (checkpoint / "model-1.safetensors").unlink()
-    with pytest.raises(CheckpointError, match=r"model-1\.safetensors, which is missing"):
+    with pytest.raises(
+        CheckpointError, match=r"model-1\.safetensors, which is missing"
+    ):
         load(checkpoint)
 
 
@@ -159,4 +168,6 @@ def test_a_mistyped_folder_is_not_sought_on_the_hub(checkpoint, monkeypatch):
 def test_a_checkpoint_of_format_1_still_opens():
     stored = Path(__file__).parent / "format_1"
     expected = load_file(stored / "logits.safetensors")["logits"]
-    torch.testing.assert_close(load(stored / "checkpoint")(IDS).logits[0, -1], expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        load(stored / "checkpoint")(IDS).logits[0, -1], expected, atol=1e-4, rtol=0
+    )

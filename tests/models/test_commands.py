@@ -21,7 +21,9 @@ def both(tmp_path_factory):
 def test_eval_agrees_with_transformers_loss(aqlm, checkpoint, text):
     result = aqlm("eval", checkpoint, "--text", text, "--windows", 3, "--json")
     found = json.loads(result.stdout)
-    ids = torch.tensor(byte_tokenizer().encode(text.read_text("utf-8"))[:384]).view(3, -1)
+    ids = torch.tensor(byte_tokenizer().encode(text.read_text("utf-8"))[:384]).view(
+        3, -1
+    )
     loss = reference_model(checkpoint)(ids, labels=ids).loss
     assert found["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
     assert found["file_bytes"] == (checkpoint / "model.safetensors").stat().st_size
@@ -43,14 +45,18 @@ def test_each_turn_is_what_transformers_would_generate(both):
         for message in ("Hi", "Why?"):
             prompt = torch.tensor([chat.prompt_ids(message)])
             ids = reference.generate(prompt, max_new_tokens=9, do_sample=False)
-            expected = tokenizer.decode(ids[0, prompt.shape[1] :], skip_special_tokens=True)
+            expected = tokenizer.decode(
+                ids[0, prompt.shape[1] :], skip_special_tokens=True
+            )
             assert "".join(chat.reply(message, 9)) == expected
         assert [turn["role"][0] for turn in chat.messages] == list("suaua")
 
 
 def test_chat_reads_turns_from_standard_input(aqlm, both):
     words = ("--max-tokens", 6, "--temperature", 1)
-    first, second = (aqlm("chat", each, *words, stdin="Hi\r\n\nWhy?").stdout for each in both)
+    first, second = (
+        aqlm("chat", each, *words, stdin="Hi\r\n\nWhy?").stdout for each in both
+    )
     assert first == second
     assert first != aqlm("chat", both[0], *words, "--seed", 1, stdin="Hi\nWhy?").stdout
 
@@ -62,7 +68,9 @@ def test_a_prompt_beyond_the_context_is_refused(aqlm, both):
         assert "context is full" in aqlm("chat", source, "--prompt", "x" * 105).stderr
 
 
-@pytest.mark.parametrize("words", ["quantize . out", "chat model.pte", "export . m.pte"])
+@pytest.mark.parametrize(
+    "words", ["quantize . out", "chat model.pte", "export . m.pte"]
+)
 def test_a_missing_extra_is_named(tmp_path, words):
     code = "import sys; sys.modules['transformers'] = None; import opsmith.__main__"
     result = run(sys.executable, "-c", code, "aqlm", *words.split(), cwd=tmp_path)

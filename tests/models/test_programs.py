@@ -29,7 +29,10 @@ YARN = {
     "original_max_position_embeddings": 64,
 }
 MODELS = {
-    "llama 3": ("llama", {"rope_parameters": LLAMA_3, "head_dim": 64, "mlp_bias": True}),
+    "llama 3": (
+        "llama",
+        {"rope_parameters": LLAMA_3, "head_dim": 64, "mlp_bias": True},
+    ),
     "mistral": ("mistral", {"sliding_window": 20, "hidden_size": 40, "head_dim": 10}),
     "qwen2": (
         "qwen2",
@@ -101,15 +104,21 @@ def test_the_generator_needs_neither_python_nor_libtorch(generator, require):
     require("program:ldd")
     libraries = [line.split()[0] for line in run("ldd", generator).stdout.splitlines()]
     assert any("executorch" in name for name in libraries)
-    assert not [n for n in libraries if n.startswith(("libtorch", "libc10", "libpython"))]
+    assert not [
+        n for n in libraries if n.startswith(("libtorch", "libc10", "libpython"))
+    ]
 
 
 def test_ids_may_come_as_python_prints_them(generator, program):
     command = (generator, program, "--max-tokens", 5)
-    assert generated(*command, input="\ufeff[5, 6,\r\n7]\r\n") == generated(*command, 5, 6, 7)
+    assert generated(*command, input="\ufeff[5, 6,\r\n7]\r\n") == generated(
+        *command, 5, 6, 7
+    )
 
 
-def test_generation_stops_at_the_context_and_at_an_end_token(generator, program, checkpoint):
+def test_generation_stops_at_the_context_and_at_an_end_token(
+    generator, program, checkpoint
+):
     result = run(generator, program, "--ignore-eos", *range(38))
     assert len(result.stdout.split()) == 3
     assert "the context is full" in result.stderr
@@ -117,7 +126,9 @@ def test_generation_stops_at_the_context_and_at_an_end_token(generator, program,
     assert "cpuinfo" not in result.stderr
 
     free = generated(generator, program, "--ignore-eos", 5)
-    (checkpoint / "generation_config.json").write_text(json.dumps({"eos_token_id": [free[3]]}))
+    (checkpoint / "generation_config.json").write_text(
+        json.dumps({"eos_token_id": [free[3]]})
+    )
     file = export(checkpoint, checkpoint / "m.pte")
     assert generated(generator, file, 5) == free[: free.index(free[3]) + 1]
 
@@ -141,7 +152,9 @@ def test_the_generator_refuses_a_bad_prompt(generator, program, words, cause):
     assert cause in result.stderr
 
 
-def test_a_file_that_is_no_language_model_is_refused(aqlm, generator, program, tmp_path):
+def test_a_file_that_is_no_language_model_is_refused(
+    aqlm, generator, program, tmp_path
+):
     (tmp_path / "cut.pte").write_bytes(program.read_bytes()[:-2000])
     (tmp_path / "empty.pte").touch()
     others = [ROOT / "tests/aqlm/format_1.pte", tmp_path / "absent.pte"]
@@ -154,7 +167,11 @@ def test_a_file_that_is_no_language_model_is_refused(aqlm, generator, program, t
 
 @pytest.mark.parametrize(
     ("tokens", "position", "cause"),
-    [([1, 2], 39, "do not fit the context"), ([1], -1, "do not fit"), ([260], 0, "vocabulary")],
+    [
+        ([1, 2], 39, "do not fit the context"),
+        ([1], -1, "do not fit"),
+        ([260], 0, "vocabulary"),
+    ],
 )
 def test_the_kernels_check_what_a_caller_passes(program, tokens, position, cause):
     with pytest.raises(pte.RunError, match=cause):
@@ -163,7 +180,9 @@ def test_the_kernels_check_what_a_caller_passes(program, tokens, position, cause
 
 def test_export_refuses_before_it_works(aqlm, checkpoint, dense, tmp_path):
     out = tmp_path / "model.pte"
-    assert "2 to 128" in aqlm("export", checkpoint, out, "--context", 129, status=2).stderr
+    assert (
+        "2 to 128" in aqlm("export", checkpoint, out, "--context", 129, status=2).stderr
+    )
     assert "not an AQLM" in aqlm("export", dense, out, status=2).stderr
     assert "no folder" in aqlm("export", checkpoint, out / "a.pte", status=2).stderr
     out.write_text("mine")

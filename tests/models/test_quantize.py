@@ -34,21 +34,33 @@ def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-def logit_error(dense, folder, ids=IDS):
+def logit_error(dense, model, ids=IDS):
+    model = model if isinstance(model, torch.nn.Module) else load(model)
     expected = load_dense(dense, torch.float32)(ids).logits
-    return ((load(folder)(ids).logits - expected).norm() / expected.norm()).item()
+    return ((model(ids).logits - expected).norm() / expected.norm()).item()
+
+
+def rounded_to_four_bits(dense):
+    model = load_dense(dense, torch.float32).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if name.endswith("proj.weight"):
+            step = weight.abs().amax(1, keepdim=True) / 7.5
+            weight.copy_(((weight / step).floor() + 0.5) * step)
+    return model
 
 
 @pytest.fixture(scope="module")
 def finished(dense, tmp_path_factory):
-    return quantize(dense, tmp_path_factory.mktemp("out") / "out", SCHEME, effort="full")
+    return quantize(
+        dense, tmp_path_factory.mktemp("out") / "out", SCHEME, effort="full"
+    )
 
 
 def test_stock_transformers_gives_the_same_logits_for_each_family(tmp_path):
     for family in FAMILIES:
         dense = dense_model(tmp_path / family, family, dtype=torch.bfloat16)
         out = quantize(dense, tmp_path / f"{family}-aqlm", "4x8")
-        assert logit_error(dense, out) < 0.06
+        assert logit_error(dense, out) < logit_error(dense, rounded_to_four_bits(dense))
     run_python(
         """
         import sys, torch
@@ -139,7 +151,9 @@ def test_nothing_is_overwritten_unasked(aqlm, dense, finished, tmp_path):
 
     (out / "notes.txt").write_text("mine")
     assert "notes.txt" in aqlm("quantize", dense, out, "--overwrite", status=2).stderr
-    assert "unquantized" in aqlm("quantize", dense, dense, "--overwrite", status=2).stderr
+    assert (
+        "unquantized" in aqlm("quantize", dense, dense, "--overwrite", status=2).stderr
+    )
     (out / "notes.txt").unlink()
     result = aqlm("quantize", dense, out, "--scheme", "2x4", "--overwrite")
     assert "block 2 of 2" in result.stderr

@@ -1,4 +1,5 @@
 """A text reads the same however it was saved."""
+# ruff: noqa: RUF001
 
 import unicodedata
 
@@ -7,8 +8,13 @@ from tiny_models import byte_tokenizer
 
 from opsmith.aqlm.text import TextError, read_text, token_windows
 
-FRENCH = "Le garçon a mangé une crème brûlée à côté de l'hôtel.\nIl était déjà très tard.\n" * 9
-RUSSIAN = "Мальчик съел пирог рядом с гостиницей.\nБыло уже очень поздно, и все спали.\n" * 9  # noqa: RUF001
+FRENCH = (
+    "Le garçon a mangé une crème brûlée à côté de l'hôtel.\nIl était déjà très tard.\n"
+    * 9
+)
+RUSSIAN = (
+    "Мальчик съел пирог рядом с гостиницей.\nБыло уже очень поздно, и все спали.\n" * 9
+)
 JAPANESE = "少年はホテルの隣でお菓子を食べました。\nもう夜遅くでした。\n" * 9
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
@@ -40,7 +46,11 @@ def test_accents_that_a_mac_took_apart(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "empty"), (b"\xef\xbb\xbf \r\n", "empty"), (bytes(range(256)) * 9, "binary")],
+    [
+        (b"", "empty"),
+        (b"\xef\xbb\xbf \r\n", "empty"),
+        (bytes(range(256)) * 9, "binary"),
+    ],
 )
 def test_what_is_not_text_is_refused(tmp_path, content, cause):
     (tmp_path / "text").write_bytes(content)

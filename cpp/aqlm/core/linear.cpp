@@ -87,11 +87,10 @@ Status choose_kernel(std::string_view name, Plan& plan) {
     if (!path && each && (name.empty() || name == each->name)) path = each;
   }
   if (!path) {
-    return Status::invalid("this CPU has no path '%.*s'; choose %s%s%s'portable'",
-                           static_cast<int>(name.size()), name.data(),
-                           avx512_path() ? "'avx512' or " : "",
-                           avx2_path() ? "'avx2' or " : "",
-                           neon_path() ? "'neon' or " : "");
+    return Status::invalid(
+        "this CPU has no path '%.*s'; choose %s%s%s'portable'",
+        static_cast<int>(name.size()), name.data(), avx512_path() ? "'avx512' or " : "",
+        avx2_path() ? "'avx2' or " : "", neon_path() ? "'neon' or " : "");
   }
   // The choice ignores the thread count, or the bits of the result would follow it.
   plan.kernel = &path->kernels.front();

@@ -5,7 +5,8 @@ namespace aqlm::decoder {
 namespace {
 
 float* cached(const Attention& job, bool values, int64_t head, int64_t position) {
-  return job.cache + ((values * job.key_heads + head) * job.context + position) * job.size;
+  return job.cache +
+         ((values * job.key_heads + head) * job.context + position) * job.size;
 }
 
 // Turns scores into weights that are not yet normalized, and returns their sum.

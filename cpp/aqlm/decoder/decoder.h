@@ -1,5 +1,6 @@
-// What a decoder needs besides its linear layers. Like core/, this includes no framework
-// and allocates nothing. Arrays are dense float32, and a binding has checked the sizes.
+// What a decoder needs besides its linear layers. Like core/, this includes no
+// framework and allocates nothing. Arrays are dense float32, and a binding has checked
+// the sizes.
 #pragma once
 
 #include <cstdint>

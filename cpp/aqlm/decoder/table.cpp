@@ -19,7 +19,8 @@ void project_portable(const ByteTable& table, const float* x, Range rows, float*
       const int64_t at = row * table.groups + group;
       const float step = step_of(table.exponents[at]);
       for (int64_t i = 0; i < kTableGroup; ++i) {
-        sums[i] += table.values[at * kTableGroup + i] * step * x[group * kTableGroup + i];
+        sums[i] +=
+            table.values[at * kTableGroup + i] * step * x[group * kTableGroup + i];
       }
     }
     out[row] = 0;
@@ -39,7 +40,8 @@ AQLM_WIDE void project_avx2(const ByteTable& table, const float* x, Range rows,
       asm("prefetcht0 2048(%0)" : : "r"(values));  // It never faults.
       Vector sums = {};
       for (int64_t i = 0; i < kTableGroup; i += kLanes) {
-        const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(values + i));
+        const __m128i bytes =
+            _mm_loadl_epi64(reinterpret_cast<const __m128i*>(values + i));
         const Vector product = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes)) *
                                vector_at(x + group * kTableGroup + i);
         sums = i ? sums + product : product;

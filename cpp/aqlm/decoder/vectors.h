@@ -50,7 +50,8 @@ AQLM_INLINE void exponentiate(Vector& x) {
   const Vector n = shifted - kRounder;
   const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
   Vector series = Vector{} + 1.0f / 5040;
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
+  for (const float term :
+       {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
     series = series * r + term;
   }
   const Integers exponent = (reinterpret_cast<Integers>(shifted) & 0x1ff) + 127;

@@ -172,8 +172,8 @@ Tensor& embedding_out(Context& context, const Tensor& tokens, const Tensor& valu
   for (int64_t at = 0; at < tokens.size(0); ++at) {
     const int64_t token = tokens.const_data_ptr<int64_t>()[at];
     ET_KERNEL_CHECK_MSG(context, token >= 0 && token < values.size(0), InvalidArgument,
-                        out, "token %" PRId64 " is outside the vocabulary of %zd", token,
-                        values.size(0));
+                        out, "token %" PRId64 " is outside the vocabulary of %zd",
+                        token, values.size(0));
     look_up(table_of(values, exponents), token, width, static_cast<float>(factor),
             out.mutable_data_ptr<float>() + at * width);
   }

@@ -31,7 +31,8 @@ struct Request {
 
 int64_t number(const std::string& word, const char* what) {
   int64_t value = -1;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  const auto [end, error] =
+      std::from_chars(word.data(), word.data() + word.size(), value);
   if (error != std::errc() || end != word.data() + word.size() || value < 0) {
     throw Unusable("'" + word.substr(0, 40) + "' is not " + what);
   }
@@ -42,7 +43,8 @@ int64_t number(const std::string& word, const char* what) {
 Tokens parse_ids(std::string text) {
   if (text.rfind("\xef\xbb\xbf", 0) == 0) text.erase(0, 3);
   std::replace_if(
-      text.begin(), text.end(), [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
+      text.begin(), text.end(), [](char c) { return c == ',' || c == '[' || c == ']'; },
+      ' ');
   Tokens ids;
   std::istringstream words(text);
   for (std::string word; words >> word;) ids.push_back(number(word, "a token id"));
@@ -81,7 +83,8 @@ void check_prompt(const Tokens& prompt, const Model& model) {
   }
   const int64_t largest = *std::max_element(prompt.begin(), prompt.end());
   if (largest >= model.vocabulary()) {
-    throw Unusable("token " + std::to_string(largest) + " is outside the vocabulary of " +
+    throw Unusable("token " + std::to_string(largest) +
+                   " is outside the vocabulary of " +
                    std::to_string(model.vocabulary()));
   }
 }

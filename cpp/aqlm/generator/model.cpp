@@ -24,8 +24,10 @@ void require(Error error, const std::string& step) {
 }  // namespace
 
 // The weights are mapped, not read: the file's pages are their only copy.
-Model::Model(const std::string& file) : file_(file), module_(file, Module::LoadMode::Mmap) {
-  if (!std::filesystem::is_regular_file(file)) throw Unusable("there is no file " + file);
+Model::Model(const std::string& file)
+    : file_(file), module_(file, Module::LoadMode::Mmap) {
+  if (!std::filesystem::is_regular_file(file))
+    throw Unusable("there is no file " + file);
   using Verification = executorch::runtime::Program::Verification;
   if (module_.load(Verification::InternalConsistency) != Error::Ok) {
     throw Unusable(file + " is truncated, damaged or not a .pte file");
@@ -48,7 +50,8 @@ Model::Model(const std::string& file) : file_(file), module_(file, Module::LoadM
 int64_t Model::constant(const char* name) {
   const auto value = module_.get(name);
   if (!value.ok() || !value->isInt()) {
-    throw Unusable(file_ + " was not written by `opsmith aqlm export`: it lacks " + name);
+    throw Unusable(file_ + " was not written by `opsmith aqlm export`: it lacks " +
+                   name);
   }
   return value->toInt();
 }

@@ -105,7 +105,8 @@ struct Searcher {
     const int64_t padded = padded_entries(shape);
     const int64_t wanted = book + 1 == shape.books ? 1 : job.width;
     // While beams are few, each is scanned in parts, so that there are enough nominees.
-    const int64_t parts = std::clamp<int64_t>(wanted / live, 1, padded / (kChains * kLanes));
+    const int64_t parts =
+        std::clamp<int64_t>(wanted / live, 1, padded / (kChains * kLanes));
     const int64_t span = padded / parts;
     const float* table = job.table + book * padded * (size() + 1);
     for (int64_t beam = 0; beam < live; ++beam) {
@@ -163,8 +164,9 @@ __attribute__((target("avx2,fma"))) void search_avx2(const Search& job, int64_t 
   search_with<8>(job, first, end);
 }
 
-__attribute__((target("avx512f,avx2,fma"))) void search_avx512(const Search& job, int64_t first,
-                                                     int64_t end) {
+__attribute__((target("avx512f,avx2,fma"))) void search_avx512(const Search& job,
+                                                               int64_t first,
+                                                               int64_t end) {
   search_with<16>(job, first, end);
 }
 #endif

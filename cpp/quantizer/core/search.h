@@ -1,4 +1,5 @@
-// Beam search: which entries, one from each codebook, sum to the vector nearest a target?
+// Beam search: which entries, one from each codebook, sum to the vector nearest a
+// target?
 #pragma once
 
 #include "core/codebooks.h"

@@ -38,22 +38,25 @@ Tensor search_cpu(Tensor targets, Tensor codebooks, int64_t width) {
   prepare("targets", targets, ScalarType::Float, 2);
   const Books shape = prepare_codebooks(codebooks);
   STD_TORCH_CHECK(shape.books <= kMaxBooks && shape.size <= kMaxSize,
-                  "codebooks must number at most ", kMaxBooks, " with entries of up to ",
-                  kMaxSize, " values, got ", shape.books, " and ", shape.size);
+                  "codebooks must number at most ", kMaxBooks,
+                  " with entries of up to ", kMaxSize, " values, got ", shape.books,
+                  " and ", shape.size);
   STD_TORCH_CHECK(targets.size(1) == shape.size, "targets must have ", shape.size,
                   " columns, got ", targets.size(1));
   STD_TORCH_CHECK(is_power_of_two(width) && width <= kMaxWidth,
                   "width must be a power of two up to ", kMaxWidth, ", got ", width);
 
-  const Tensor codes =
-      torch::stable::new_empty(targets, {targets.size(0), shape.books}, ScalarType::Int);
+  const Tensor codes = torch::stable::new_empty(targets, {targets.size(0), shape.books},
+                                                ScalarType::Int);
   // A tensor is aligned to cache lines, which the search is a third faster for.
   const Tensor table = torch::stable::new_empty(targets, {table_floats(shape)});
   fill_table(shape, codebooks.const_data_ptr<float>(), table.mutable_data_ptr<float>());
-  const Search job{shape, codebooks.const_data_ptr<float>(), table.mutable_data_ptr<float>(),
-                   width, targets.const_data_ptr<float>(), codes.mutable_data_ptr<int32_t>()};
-  torch::stable::parallel_for(0, targets.size(0), kSearchGrain,
-                              [&](int64_t first, int64_t end) { search(job, first, end); });
+  const Search job{
+      shape, codebooks.const_data_ptr<float>(), table.mutable_data_ptr<float>(),
+      width, targets.const_data_ptr<float>(),   codes.mutable_data_ptr<int32_t>()};
+  torch::stable::parallel_for(
+      0, targets.size(0), kSearchGrain,
+      [&](int64_t first, int64_t end) { search(job, first, end); });
   return codes;
 }
 
@@ -63,13 +66,16 @@ Tensor decode_cpu(Tensor codes, Tensor codebooks) {
   STD_TORCH_CHECK(codes.size(1) == shape.books, "codes must have ", shape.books,
                   " columns, got ", codes.size(1));
 
-  const Tensor vectors = torch::stable::new_empty(codebooks, {codes.size(0), shape.size});
+  const Tensor vectors =
+      torch::stable::new_empty(codebooks, {codes.size(0), shape.size});
   const float* entries = codebooks.const_data_ptr<float>();
   const int32_t* in = codes.const_data_ptr<int32_t>();
   float* out = vectors.mutable_data_ptr<float>();
-  torch::stable::parallel_for(0, codes.size(0), kDecodeGrain, [&](int64_t first, int64_t end) {
-    decode(shape, entries, in + first * shape.books, end - first, out + first * shape.size);
-  });
+  torch::stable::parallel_for(0, codes.size(0), kDecodeGrain,
+                              [&](int64_t first, int64_t end) {
+                                decode(shape, entries, in + first * shape.books,
+                                       end - first, out + first * shape.size);
+                              });
   return vectors;
 }
 
@@ -81,7 +87,8 @@ Tensor collect_cpu(Tensor codes, Tensor vectors, int64_t entries) {
                   vectors.size(0));
   const Books shape = checked({codes.size(1), entries, vectors.size(1)});
 
-  const Tensor sums = torch::stable::new_empty(vectors, {shape.books, entries, shape.size});
+  const Tensor sums =
+      torch::stable::new_empty(vectors, {shape.books, entries, shape.size});
   const float* values = vectors.const_data_ptr<float>();
   const int32_t* in = codes.const_data_ptr<int32_t>();
   float* out = sums.mutable_data_ptr<float>();

@@ -47,7 +47,9 @@ class Chat:
         if system is not None and not self._tokenizer.chat_template:
             raise PromptError(f"{source} has no chat template, so no system message.")
         #: The turns so far, as transformers writes them.
-        self.messages = [] if system is None else [{"role": "system", "content": system}]
+        self.messages = (
+            [] if system is None else [{"role": "system", "content": system}]
+        )
         #: Why the last reply stopped: ``"end"``, ``"max_tokens"`` or ``"context"``.
         self.stop_reason: str | None = None
         self._temperature = temperature
@@ -64,7 +66,9 @@ class Chat:
                 add_generation_prompt=True,
                 tokenize=False,
             )
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return list(
+            self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        )
 
     def reply(self, message: str, max_tokens: int = 256) -> Iterator[str]:
         """Yield the reply piece by piece.

@@ -27,7 +27,9 @@ def to_bytes(table: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.cat(values), torch.cat(exponents)
 
 
-def from_bytes(values: torch.Tensor, exponents: torch.Tensor, width: int) -> torch.Tensor:
+def from_bytes(
+    values: torch.Tensor, exponents: torch.Tensor, width: int
+) -> torch.Tensor:
     """Return the float32 rows that :func:`to_bytes` describes."""
     steps = exponents.float().exp2().repeat_interleave(GROUP, 1)
     return (values * steps)[:, :width]

@@ -50,7 +50,9 @@ def evaluate(
     content = read_text(text)
     config = Config.read(locate(checkpoint, weights=False))
     longest = getattr(config.architecture(), "max_position_embeddings", math.inf)
-    length = int(min(_USUAL_WINDOW, longest) if window_tokens is None else window_tokens)
+    length = int(
+        min(_USUAL_WINDOW, longest) if window_tokens is None else window_tokens
+    )
     if length > longest:
         raise TextError(f"A window of {length} exceeds the model's context, {longest}.")
     ids = token_windows(load_tokenizer(checkpoint), content, length, windows)
@@ -61,7 +63,9 @@ def evaluate(
     layers = {n: m for n, m in model.named_modules() if isinstance(m, AQLMLinear)}
     coded = sum(layer.in_features * layer.out_features for layer in layers.values())
     parts = (f"{name}.{part}" for name in layers for part in _CODED_PARTS)
-    overall = 8 * stored.file_bytes / (coded + sum(map(torch.numel, model.parameters())))
+    overall = (
+        8 * stored.file_bytes / (coded + sum(map(torch.numel, model.parameters())))
+    )
     bits = 8 * sum(stored.view(part).nbytes for part in parts)
     return Evaluation(
         perplexity(model, ids),

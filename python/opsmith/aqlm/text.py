@@ -80,7 +80,8 @@ def token_windows(
 
 
 def _encode(tokenizer: "PreTrainedTokenizerBase", text: str) -> list[int]:
-    return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    ids: list[int] = tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    return ids
 
 
 def _opening(tokenizer: "PreTrainedTokenizerBase") -> list[int]:

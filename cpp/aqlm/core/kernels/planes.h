@@ -32,8 +32,10 @@ class Planes {
       std::fill_n(sums_, room_, 0.0f);
       for (int64_t tile = 0; tile < layer_.tiles(); ++tile) {
         const uint8_t* first = &codes[layer_.code_offset(tile, blocks_.first)];
-        // Other workers' rows lie between two tiles, so the CPU cannot see these coming.
-        const int64_t ahead = std::min(blocks_.size() * kBlockCodes, avx512::kPrefetchBytes);
+        // Other workers' rows lie between two tiles, so the CPU cannot see these
+        // coming.
+        const int64_t ahead =
+            std::min(blocks_.size() * kBlockCodes, avx512::kPrefetchBytes);
         for (int64_t i = 0; i < ahead; i += kLineBytes) __builtin_prefetch(&first[i]);
         const float* tables = tables_.template fill<avx512::fill_planes>(tile);
         avx512::add_lookups(first, blocks_.size(), tables, sums_);

@@ -92,9 +92,11 @@ class Tables {
         for (int64_t code = 0; code < kByteCodes; code += kLanes) {
           float square[kLanes * kLanes];
           for (int64_t row = 0; row < kLanes; ++row) {
-            Simd::store(&square[row * kLanes], Simd::load(&from[start + (code + row) * size + i]));
+            Simd::store(&square[row * kLanes],
+                        Simd::load(&from[start + (code + row) * size + i]));
           }
-          Simd::transpose(square, kLanes, &codebooks_[start + i * kByteCodes + code], kByteCodes);
+          Simd::transpose(square, kLanes, &codebooks_[start + i * kByteCodes + code],
+                          kByteCodes);
         }
       }
     }

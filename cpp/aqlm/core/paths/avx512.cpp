@@ -39,7 +39,8 @@ AQLM_VBMI inline __m512i look_up(const __m512i* plane, __m512i codes, __mmask64 
 AQLM_VBMI inline void add_column(const __m512i* table, const uint8_t* first,
                                  const uint8_t* second, __m512* sums) {
   const __m512i codes = _mm512_inserti64x4(
-      _mm512_castsi256_si512(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(first))),
+      _mm512_castsi256_si512(
+          _mm256_loadu_si256(reinterpret_cast<const __m256i*>(first))),
       _mm256_loadu_si256(reinterpret_cast<const __m256i*>(second)), 1);
   const __mmask64 high = _mm512_movepi8_mask(codes), low = _knot_mask64(high);
   __m512i bytes[4];
@@ -68,14 +69,17 @@ AQLM_VBMI inline void add_pairs(const uint8_t* codes, int64_t gap, const float* 
     for (int pair = 0; pair < kPairs; ++pair) {
       const uint8_t* blocks = &codes[2 * pair * kBlockCodes];
       // A prefetch never faults, so the address may lie past the end of the codes.
-      asm("prefetcht0 %c1(%0)" : : "r"(blocks + slot * kLineBytes), "i"(kPrefetchBytes));
+      asm("prefetcht0 %c1(%0)"
+          :
+          : "r"(blocks + slot * kLineBytes), "i"(kPrefetchBytes));
       const uint8_t* column = &blocks[slot * kBlockRows];
       add_column(table, column, column + gap, &partial[4 * pair]);
     }
   }
 #pragma GCC unroll 8
   for (int i = 0; i < 4 * kPairs; ++i) {
-    _mm512_store_ps(&sums[i * kFloats], _mm512_load_ps(&sums[i * kFloats]) + partial[i]);
+    _mm512_store_ps(&sums[i * kFloats],
+                    _mm512_load_ps(&sums[i * kFloats]) + partial[i]);
   }
 }
 

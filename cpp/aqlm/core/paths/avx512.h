@@ -12,9 +12,10 @@ inline constexpr int64_t kPrefetchBytes = 4096;
 // byte of every float, then the second, and so on.
 void fill_planes(const float* group, int64_t size, const float* codebook, float* table);
 
-// Adds one tile's lookups to the sums of `blocks` blocks. The sums have room for an even
-// number of blocks, and are in an order of their own until put_in_order.
-void add_lookups(const uint8_t* codes, int64_t blocks, const float* tables, float* sums);
+// Adds one tile's lookups to the sums of `blocks` blocks. The sums have room for an
+// even number of blocks, and are in an order of their own until put_in_order.
+void add_lookups(const uint8_t* codes, int64_t blocks, const float* tables,
+                 float* sums);
 void put_in_order(int64_t blocks, float* sums);
 
 }  // namespace aqlm::avx512

@@ -20,7 +20,9 @@ _OLDER_FORMS = ("vocab.json", "merges.txt", "tokenizer.model")
 def pack_tokenizer(folder: Path) -> torch.Tensor:
     """Return the bytes of a zip archive."""
     unwanted = _OLDER_FORMS if (folder / "tokenizer.json").exists() else ()
-    patterns = [p for p in (files.CONFIG, *files.TOKENIZER_PATTERNS) if p not in unwanted]
+    patterns = [
+        p for p in (files.CONFIG, *files.TOKENIZER_PATTERNS) if p not in unwanted
+    ]
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for file in sorted(file for each in patterns for file in folder.glob(each)):

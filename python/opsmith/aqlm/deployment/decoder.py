@@ -31,7 +31,9 @@ class Decoder(torch.nn.Module):
         super().__init__()
         config, body = model.config, model.model
         if body.rotary_emb.rope_type == "longrope":
-            raise OpsmithError("Opsmith cannot export a model whose RoPE is 'longrope'.")
+            raise OpsmithError(
+                "Opsmith cannot export a model whose RoPE is 'longrope'."
+            )
         self.register_buffer("frequencies", body.rotary_emb.inv_freq.float())
         self.embedding = _ByteTable(body.embed_tokens.weight)
         self.factor = float(getattr(body.embed_tokens, "embed_scale", 1))
@@ -60,7 +62,9 @@ class Decoder(torch.nn.Module):
 class _Block(torch.nn.Module):
     cache: Tensor
 
-    def __init__(self, layer: Any, config: Any, context: int, sharpening: float) -> None:
+    def __init__(
+        self, layer: Any, config: Any, context: int, sharpening: float
+    ) -> None:
         super().__init__()
         attention, mlp = layer.self_attn, layer.mlp
         if config.hidden_act not in _ACTIVATIONS:
@@ -114,7 +118,9 @@ class _ByteTable(torch.nn.Module):
         self.width = table.shape[1]
 
     def look_up(self, tokens: Tensor, factor: float) -> Tensor:
-        return operators.embedding(tokens, self.values, self.exponents, self.width, factor)
+        return operators.embedding(
+            tokens, self.values, self.exponents, self.width, factor
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return operators.head(x, self.values, self.exponents)

@@ -89,7 +89,9 @@ def _check_destination(out: Path, overwrite: bool) -> None:
         if out.exists() and not overwrite:
             raise OpsmithError(f"{out} exists. Pass --overwrite to replace it.")
         if not folder.is_dir():
-            raise OpsmithError(f"There is no folder {out.parent} to write {out.name} in.")
+            raise OpsmithError(
+                f"There is no folder {out.parent} to write {out.name} in."
+            )
         if not os.access(folder, os.W_OK):
             raise OpsmithError(f"{out} cannot be written: its folder is read-only.")
 

@@ -20,8 +20,8 @@ _Kernel = Callable[..., Tensor]
 def _operator(arguments: str, fake: _Kernel) -> Callable[[_Kernel], _Kernel]:
     def define(reference: _Kernel) -> _Kernel:
         name = reference.__name__
-        _LIBRARY.define(f"{name}({arguments}) -> Tensor")  # type: ignore[no-untyped-call]
-        _LIBRARY.define(f"{name}.out({arguments}, *, Tensor(o!) out) -> Tensor(o!)")  # type: ignore[no-untyped-call]
+        _LIBRARY.define(f"{name}({arguments}) -> Tensor")
+        _LIBRARY.define(f"{name}.out({arguments}, *, Tensor(o!) out) -> Tensor(o!)")
         torch.library.register_kernel(f"opsmith_decoder::{name}", "cpu", reference)
         torch.library.register_fake(f"opsmith_decoder::{name}", fake)
         operator: _Kernel = getattr(torch.ops.opsmith_decoder, name).default

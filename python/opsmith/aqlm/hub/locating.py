@@ -73,7 +73,7 @@ def _download_model(name: str, weights: bool) -> Path:
 
 def _download(name: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     watched = sys.stderr.isatty() and patterns is not _SMALL_FILES
     with (

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -139,5 +139,6 @@ def _parameters_on_meta() -> Iterator[None]:
             return parameter
         return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
-    with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta):
+    hook: Any = to_meta  # PyTorch's annotation forgets that a hook may return a value.
+    with torch.nn.modules.module.register_module_parameter_registration_hook(hook):
         yield

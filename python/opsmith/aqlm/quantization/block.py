@@ -21,7 +21,9 @@ class Projection(torch.nn.Module):
     def __init__(self, original: torch.nn.Linear) -> None:
         super().__init__()
         self.weight = original.weight.detach().float()
-        self.bias = None if original.bias is None else original.bias.detach().float()
+        self.bias: Tensor | None = None
+        if original.bias is not None:
+            self.bias = original.bias.detach().float()
         self.coded: Coded | None = None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,7 +50,9 @@ class Norm(torch.nn.Module):
         self.epsilon: float = config.rms_norm_eps
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * (x.square().mean(-1, keepdim=True) + self.epsilon).rsqrt() * self.gain
+        return (
+            x * (x.square().mean(-1, keepdim=True) + self.epsilon).rsqrt() * self.gain
+        )
 
 
 class Block:
@@ -86,7 +90,9 @@ class Block:
 
     def tensors(self) -> dict[str, Tensor]:
         """Return the quantized block as a checkpoint holds it."""
-        tensors = {f"{name}.weight": n.gain - n.offset for name, n in self.norms.items()}
+        tensors = {
+            f"{name}.weight": n.gain - n.offset for name, n in self.norms.items()
+        }
         for name, projection in self.projections.items():
             coded = projection.coded
             assert coded

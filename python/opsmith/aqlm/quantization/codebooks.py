@@ -41,7 +41,9 @@ def generic_codebooks(scheme: Scheme, generator: torch.Generator) -> Tensor:
         vectors = sample(count)
         codes = native.search(vectors, codebooks, _TRAINING_WIDTH)
         error = vectors - native.decode(codes, codebooks)
-        step = _least_squares(codes, error, entries, lambda e: e, torch.ones_like(error))
+        step = _least_squares(
+            codes, error, entries, lambda e: e, torch.ones_like(error)
+        )
         # A step past the optimum: with fresh noise each round, it converges sooner.
         codebooks = codebooks + 1.7 * step
     return codebooks

@@ -44,7 +44,9 @@ def encode(weight: Tensor, codebooks: Tensor, hessian: Hessian, width: int) -> T
     size, factor = hessian.group, hessian.factor
     error = weight[:, hessian.columns].T.contiguous()
     carried = torch.zeros_like(error)
-    codes = torch.empty(len(hessian.order), len(weight), len(codebooks), dtype=torch.int)
+    codes = torch.empty(
+        len(hessian.order), len(weight), len(codebooks), dtype=torch.int
+    )
     step = _GROUPS_AT_ONCE * size
     for start in range(0, len(error), step):
         end = min(start + step, len(error))
@@ -76,7 +78,9 @@ def improve(
         for first in range(start, end, size):
             group, before = slice(first, first + size), slice(start, first)
             at = first // size
-            slope = pull[group].T.addmm(changes[before].T, matrix[before, group], alpha=-1)
+            slope = pull[group].T.addmm(
+                changes[before].T, matrix[before, group], alpha=-1
+            )
             gap = slope @ inverses[at]
             target = gap.addmm(vectors[at], roots[at])
             found = native.search(target, codebooks @ roots[at], width)

@@ -53,7 +53,9 @@ class LayerQuantizer:
         unit = (weight / scales).nan_to_num(0, 0, 0)
         codes = self.team.by_rows(
             len(unit),
-            lambda rows: improve(unit[rows], codes[rows], codebooks, hessian, _IMPROVING_WIDTH),
+            lambda rows: improve(
+                unit[rows], codes[rows], codebooks, hessian, _IMPROVING_WIDTH
+            ),
         )
         return Coded(codes, codebooks, _fit_scales(weight, codes, codebooks, hessian))
 

@@ -63,7 +63,9 @@ def balance(weight: Tensor, hessian: Tensor, sharing: Tensor | None = None) -> T
     rows = weight.square().mean(1, keepdim=True)
     size = (weight.square() / rows).nan_to_num(0).mean(0) + 1e-3
     # Error feedback repairs as much of a column's error as the others can predict.
-    cost = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).diagonal().reciprocal()
+    cost = (
+        torch.cholesky_inverse(torch.linalg.cholesky(hessian)).diagonal().reciprocal()
+    )
     if sharing is not None:
         size, cost = (sharing.bincount(each)[sharing] for each in (size, cost))
     logarithms = (cost / size).log() / 4

@@ -34,7 +34,7 @@ def search(targets: Tensor, codebooks: Tensor, width: int) -> Tensor:
 def decode(codes: Tensor, codebooks: Tensor) -> Tensor:
     """Return the sums of the entries that ``codes`` name. It is differentiable."""
     vectors: Tensor = _operators().decode.default(codes.flatten(0, -2), codebooks)
-    return vectors.unflatten(0, codes.shape[:-1])
+    return vectors.view(*codes.shape[:-1], -1)
 
 
 def collect(codes: Tensor, vectors: Tensor, entries: int) -> Tensor:

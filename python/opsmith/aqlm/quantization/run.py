@@ -11,7 +11,13 @@ from torch import Tensor
 
 from opsmith.aqlm.embeddings import round_to_bytes_
 from opsmith.aqlm.families import require_known_family
-from opsmith.aqlm.hub import Scheme, load_dense, load_tokenizer, locate, write_checkpoint
+from opsmith.aqlm.hub import (
+    Scheme,
+    load_dense,
+    load_tokenizer,
+    locate,
+    write_checkpoint,
+)
 from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.locating import Source
 from opsmith.aqlm.hub.scheme import SchemeError
@@ -143,7 +149,9 @@ class _Run:
         self._save("calibration", {"windows": windows})
         return windows
 
-    def quantize(self, windows: Tensor, scheme: Scheme, effort: Effort) -> dict[str, Tensor]:
+    def quantize(
+        self, windows: Tensor, scheme: Scheme, effort: Effort
+    ) -> dict[str, Tensor]:
         team, count = self.team, len(self.model.get_submodule(_BLOCKS))
         start = team.agree(generic_codebooks(scheme, self._generator("codebooks")))
         # With fewer windows than processes, each takes them all.
@@ -174,7 +182,9 @@ class _Run:
 
     def _generator(self, purpose: str) -> torch.Generator:
         """Each step has its own stream of numbers, so a resumed run draws the same."""
-        return torch.Generator().manual_seed(int(value_digest([self.seed, purpose]), 16))
+        return torch.Generator().manual_seed(
+            int(value_digest([self.seed, purpose]), 16)
+        )
 
     def _load(self, name: str) -> dict[str, Tensor] | None:
         return self.team.lead(lambda: self.workspace.load(name))

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -80,13 +80,15 @@ def _openings(tokenizer: Any) -> list[list[int]]:
 
 
 def _continue(
-    model: Any, starts: list[Iterator[list[int]]], chances: Tensor, ends: list[int]
+    model: Any, starts: Sequence[Iterator[list[int]]], chances: Tensor, ends: list[int]
 ) -> Iterator[Tensor]:
     """Yield each row's next token. A row that ends is given another opening."""
     forced = [list(next(start)) for start in starts]
     drawn, cache = [0] * len(starts), None
     for chance in chances.T:
-        tokens = [q.pop(0) if q else token for q, token in zip(forced, drawn, strict=True)]
+        tokens = [
+            q.pop(0) if q else token for q, token in zip(forced, drawn, strict=True)
+        ]
         for row, token in enumerate(tokens):
             if token in ends and not forced[row]:
                 forced[row] = list(next(starts[row]))

@@ -40,7 +40,9 @@ def quantize_block(
     readers = [attention.q_proj, attention.k_proj, attention.v_proj]
     _open(ours.input_layernorm, readers, streams, quantize)
     goal = by_window(
-        lambda h: h + theirs.self_attn.o_proj(teacher.attend(theirs.input_layernorm(h))),
+        lambda h: (
+            h + theirs.self_attn.o_proj(teacher.attend(theirs.input_layernorm(h)))
+        ),
         streams.original,
     )
     streams = _close(
@@ -72,7 +74,9 @@ def _open(
     """Quantize the matrices that read a norm's output."""
 
     def pairs() -> Iterator[tuple[Tensor, Tensor]]:
-        for original, quantized in zip(streams.original, streams.quantized, strict=True):
+        for original, quantized in zip(
+            streams.original, streams.quantized, strict=True
+        ):
             inputs = norm(quantized)
             yield inputs, norm(original) - inputs
 
@@ -100,7 +104,9 @@ def _close(
     inputs = by_window(inner, streams.quantized)
 
     def pairs() -> Iterator[tuple[Tensor, Tensor]]:
-        for x, start, goal in zip(inputs, streams.quantized, streams.original, strict=True):
+        for x, start, goal in zip(
+            inputs, streams.quantized, streams.original, strict=True
+        ):
             weights = token_weights(goal)
             yield x * weights, (goal - start - writer(x)) * weights
 

@@ -29,7 +29,9 @@ class Walk:
     ) -> "Walk":
         hidden = model.get_input_embeddings()(windows).float()
         arguments = block_arguments(model, hidden)
-        return cls(model.model.layers, arguments, Streams(hidden, hidden), quantize, epochs)
+        return cls(
+            model.model.layers, arguments, Streams(hidden, hidden), quantize, epochs
+        )
 
     def work(self, index: int, generator: torch.Generator) -> dict[str, Tensor]:
         """Quantize the next block, and pass through it."""

@@ -74,7 +74,9 @@ class Workspace:
             try:
                 self._lock.acquire()
             except filelock.Timeout:
-                raise CheckpointError(f"Another process is writing {self.out}.") from None
+                raise CheckpointError(
+                    f"Another process is writing {self.out}."
+                ) from None
             # With nothing saved yet, there is no work to lose.
             if not any(self.folder.glob("*.safetensors")):
                 with _replacing(record) as draft:

@@ -42,7 +42,9 @@ def evaluate(
         return
     bits = f"{found.bits_per_weight_overall:.2f}"
     if found.scheme:
-        bits = f"{found.bits_per_weight:.2f} in the {found.scheme} layers, {bits} overall"
+        bits = (
+            f"{found.bits_per_weight:.2f} in the {found.scheme} layers, {bits} overall"
+        )
     tokens = f"{found.windows} × {found.window_tokens} tokens"
     click.echo(f"perplexity       {found.perplexity:.2f} on {tokens}")
     click.echo(f"size             {found.file_bytes / 1e6:.1f} MB")

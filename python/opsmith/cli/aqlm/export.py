@@ -33,7 +33,9 @@ def export(
         file = deployment.export(
             checkpoint, out, context=context, precision=precision, overwrite=overwrite
         )
-    click.echo(f"Wrote {click.format_filename(out)}, {file.stat().st_size / 1e6:.1f} MB.")
+    click.echo(
+        f"Wrote {click.format_filename(out)}, {file.stat().st_size / 1e6:.1f} MB."
+    )
 
 
 @click.command()

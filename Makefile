@@ -1,6 +1,8 @@
 # make html [ONLY=text] [STRICT=1]   run the tutorials and build the site
 # make test [STRICT=1]               linters, type checker, pytest, then the site
 # make serve | lab | bench           the site on loopback; the notebooks; benchmarks
+# make upstream [TORCH=x EXECUTORCH=y]   pytest and the site, on other or the newest versions
+# make notebooks [ONLY=text]         run the downloadable notebooks, each twice
 # make format | clean
 #
 # PYTHON picks the interpreter for .venv, and TORCH_INDEX the index for PyTorch.
@@ -8,11 +10,12 @@
 PYTHON ?= python3
 PORT ?= 8000
 VENV := .venv
+BUILD := _build
 PY := $(VENV)/bin/python
 INSTALLED := $(VENV)/installed
 
 # Passed through the environment, so that the shell treats their values as text.
-export ONLY PYTHON TORCH_INDEX
+export ONLY PYTHON TORCH_INDEX TORCH EXECUTORCH
 
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
 IS_STRICT := $(if $(filter-out 0,$(STRICT)),1,0)
@@ -20,11 +23,11 @@ PYTEST_STRICT := $(if $(filter 1,$(IS_STRICT)),--strict-requirements)
 CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
 	\( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec
 
-.PHONY: html test lint format serve lab bench clean tools
+.PHONY: html test upstream notebooks lint format serve lab bench clean tools
 .NOTPARALLEL:
 
 html: $(INSTALLED)
-	$(SPHINX) _build/doctrees _build/html \
+	$(SPHINX) $(BUILD)/doctrees $(BUILD)/html \
 		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT)
 
 # The tests of the built pages come last, because they need the site.
@@ -32,6 +35,14 @@ test: lint
 	$(PY) -m pytest --ignore tests/pages $(PYTEST_STRICT)
 	@$(MAKE) --no-print-directory html
 	$(PY) -m pytest tests/pages $(PYTEST_STRICT)
+
+# The site is built even if a test fails, so that one run shows all that a release broke.
+upstream: | tools
+	scripts/install-upstream _build/upstream/venv
+	_build/upstream/venv/bin/python -m pytest --ignore tests/pages --ignore tests/installing \
+		$(PYTEST_STRICT) --junitxml _build/upstream/pytest.xml; tests=$$?; \
+	$(MAKE) --no-print-directory html VENV=_build/upstream/venv BUILD=_build/upstream \
+		INSTALLED= && exit $$tests
 
 lint: $(INSTALLED)
 	$(PY) -m ruff check

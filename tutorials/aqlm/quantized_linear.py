@@ -283,8 +283,8 @@ figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", nco
 plt.show()
 
 # %%
-# Both fall well short of sixteen. The kernel has traded one limit for another: it does
-# a scalar load and an addition for every code, and those now set the pace, not memory.
+# Unless your CPU can look up many codes in one instruction, both fall well short of
+# sixteen. The kernel has traded one limit for another: lookups set the pace, not memory.
 #
 # The small layer gains least. Repeated on its own, its dense matrix stays in the CPU's
 # cache, so there is little traffic to save, and fewer rows share the cost of each table.

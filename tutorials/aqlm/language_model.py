@@ -1,0 +1,236 @@
+"""
+Put a language model on a device
+================================
+
+One fast layer is not yet a model. A whole one needs codes that keep its answers, a cache
+for the text so far, and a program that runs where there is no Python.
+
+You will quantize SmolLM2-135M-Instruct, export it, and have a C++ program answer a
+question. Then you will see what four bits cost this model, and what two do to it. The
+page takes several minutes to run, most of them in quantizing.
+"""
+
+# sphinx_gallery_order = 4
+# sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
+# sphinx_gallery_time_limit = 2400
+
+# %%
+# Quantize
+# --------
+# :doc:`additive_quantization` kept the *weights* close. What matters is that a layer's
+# *outputs* stay close, on the inputs that it really gets. So the quantizer runs some
+# *calibration* text through the model, and takes one transformer block after another:
+#
+# 1. It measures each layer's *Hessian*, the sum of :math:`x x^T` over its inputs, which
+#    says what any error in the weights costs.
+# 2. It picks codes by beam search under that cost, a group of columns at a time. Each
+#    group makes up for the errors of those before it.
+# 3. It moves the codebooks and scales to the best place for those codes, and repeats.
+#
+# With ``--calibration FILE`` the text is yours. We give none, so the model writes its own.
+# The scheme 4x8 is four codebooks with 8-bit codes, or four bits a weight.
+
+from opsmith.tutorial import run
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+run("opsmith", "aqlm", "quantize", MODEL, "smol-4x8", "--scheme", "4x8", "--overwrite")
+
+# %%
+# The error is the distance between the two models' hidden states after that block. It
+# hardly grows with depth, because each layer aims at the original model's output, and
+# so undoes some of the damage before it.
+#
+# The folder is an ordinary Hugging Face checkpoint, which transformers opens if the
+# ``aqlm`` package is installed. :func:`opsmith.aqlm.load` opens it on our operator.
+
+import torch
+
+from opsmith.aqlm import load
+
+torch.set_grad_enabled(False)
+model = load("smol-4x8")
+model.model.layers[0].mlp
+
+# %%
+# Export
+# ------
+# A device needs more than the linear layers. ``export`` restates the model in a few
+# operators, so that this is its whole ``forward``:
+#
+# .. literalinclude:: /../python/opsmith/aqlm/deployment/decoder.py
+#    :region: forward
+#
+# It takes only the *new* tokens, and the position of the first. What attention needs of
+# earlier ones stays in a *KV cache*, a buffer that the operator writes in place, as in
+# :doc:`../executorch/outputs_and_state`. The size of that buffer fixes the *context*, the
+# longest text that the program can hold.
+
+run(
+    "opsmith",
+    "aqlm",
+    "export",
+    "smol-4x8",
+    "smol.pte",
+    "--context",
+    "256",
+    "--overwrite",
+)
+
+from opsmith import pte
+
+print(*pte.describe("smol.pte")["forward"].operators, sep="\n")
+
+# %%
+# A third of that file is the embedding, which this model also uses as its output layer.
+# It is stored in 8 bits. In float32 it would be larger than all the rest.
+#
+# Generate from C++
+# -----------------
+# The generator links our kernels and ExecuTorch's, and nothing of PyTorch.
+#
+# .. literalinclude:: /../cpp/aqlm/CMakeLists.txt
+#    :region: generator
+#
+# It feeds the prompt, takes the likeliest next token, feeds that, and so on.
+#
+# .. literalinclude:: /../cpp/aqlm/generator/model.cpp
+#    :region: feed
+#
+# It deals in token ids, so the tokenizer stays on our side.
+
+import subprocess
+
+from opsmith.aqlm.deployment import build_generator
+from opsmith.aqlm.hub import load_tokenizer
+
+tokenizer = load_tokenizer("smol-4x8")
+question = [{"role": "user", "content": "What is the capital of France known for?"}]
+prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)[
+    "input_ids"
+]
+
+generator = build_generator()
+result = subprocess.run(
+    [generator, "smol.pte", "--max-tokens", "40", *map(str, prompt)],
+    capture_output=True,
+    text=True,
+    check=True,
+)
+answer = [int(word) for word in result.stdout.split()]
+print(tokenizer.decode(answer), "\n")
+print(result.stderr)
+
+# %%
+# Fluent text proves little: a wrong rotation or a stale cache is fluent too. Our
+# reference is transformers' own Llama, with dense matrices made from the codes. It shares
+# no kernel with the C++ program, and has to choose the same tokens.
+
+from opsmith.aqlm import AQLMLinear, dequantize
+from opsmith.aqlm.hub import load_dense
+
+weights = model.state_dict()
+for name, layer in model.named_modules():
+    if isinstance(layer, AQLMLinear):
+        parts = [
+            weights.pop(f"{name}.{key}") for key in ("codes", "codebooks", "scales")
+        ]
+        weights[f"{name}.weight"] = dequantize(*parts)
+reference = load_dense(MODEL, torch.float32)
+reference.load_state_dict(weights)
+
+logits = reference(torch.tensor([prompt + answer[:-1]])).logits[0]
+assert logits[len(prompt) - 1 :].argmax(dim=1).tolist() == answer
+print(f"all {len(answer)} tokens agree")
+
+# %%
+# The usual mistake comes later, when a conversation outgrows the context. Writing past
+# the cache would corrupt memory, so both the generator and the kernel refuse.
+
+from pathlib import Path
+
+Path("long.txt").write_text(str(prompt * 10))
+with Path("long.txt").open() as ids:
+    refused = subprocess.run(
+        [generator, "smol.pte"], stdin=ids, capture_output=True, text=True
+    )
+print(refused.stderr)
+assert refused.returncode == 2 and "context of 256" in refused.stderr
+
+# %%
+# Export again with a larger ``--context``. The file does not grow, since the cache is not
+# stored in it.
+#
+# What it cost, and what two bits do
+# ----------------------------------
+# AQLM is known for two bits a weight, so let us try that as well. This is the function
+# behind the command.
+
+from opsmith.aqlm.quantization import quantize
+
+quantize(MODEL, "smol-2x8", "2x8", overwrite=True)
+folders = {"float32": MODEL, "4x8": "smol-4x8", "2x8": "smol-2x8"}
+
+# %%
+# *Perplexity* is how many tokens the model is torn between, on average, as it reads a
+# text. Lower is better. Our text is the language reference that ships with Python, which
+# had no part in the calibration. Speeds are in PyTorch here, so that all three rows run
+# the same code around their linear layers.
+
+import time
+from pydoc_data.topics import topics
+
+from opsmith.aqlm.evaluation import perplexity
+from opsmith.aqlm.text import token_windows
+
+windows = token_windows(tokenizer, "\n".join(topics.values()), 512, 4, spread=True)
+scores, answers = {}, {}
+print(f"{'':8}{'MB in memory':>14}{'perplexity':>12}{'tokens/s':>10}")
+for name, folder in folders.items():
+    each = load_dense(folder, torch.float32) if folder == MODEL else load(folder)
+    size = sum(tensor.nbytes for tensor in (*each.parameters(), *each.buffers()))
+    scores[name] = perplexity(each, windows)
+
+    start = time.perf_counter()
+    ids = each.generate(torch.tensor([prompt]), max_new_tokens=40, do_sample=False)[0]
+    speed = (len(ids) - len(prompt)) / (time.perf_counter() - start)
+    answers[name] = tokenizer.decode(ids[len(prompt) :], skip_special_tokens=True)
+    print(f"{name:8}{size / 1e6:14.0f}{scores[name]:12.1f}{speed:10.1f}")
+
+assert scores["float32"] < scores["4x8"] < 1.25 * scores["float32"] < scores["2x8"]
+
+# %%
+# The C++ program was quicker than any of these, and smaller. PyTorch keeps the embedding
+# in float32, and spends much of each token in Python. Now read the answers.
+
+import matplotlib.pyplot as plt
+
+for name, text in answers.items():
+    print(f"{name}: {text!r}\n")
+
+figure, axes = plt.subplots(figsize=(7.5, 2.4), layout="constrained")
+colors = ["#8c959f", "#e08a00", "#e08a00"]
+axes.bar_label(
+    axes.barh(list(scores), scores.values(), color=colors), fmt="%.1f", padding=3
+)
+axes.set(xlabel="perplexity (lower is better)", xmargin=0.1)
+axes.invert_yaxis()
+plt.show()
+
+# %%
+# Four bits cost little. Two bits cost a great deal: what is left writes sentences, but
+# wanders, repeats itself and makes things up. A model this small has little redundancy
+# to give. The paper's two-bit results are for models of seven billion weights and more,
+# with hours of fine-tuning on GPUs. Nor does the file halve, since the embedding stays as
+# it was. If you need a model this small, use 4x8.
+#
+# For your own model
+# ------------------
+# - Calibrate on text like what the model will read, and measure on other text, with
+#   ``opsmith aqlm eval``.
+# - Use ``--effort full`` for the checkpoint that you ship. It reads more text and
+#   fine-tunes each block, and if it is interrupted it goes on where it stopped.
+# - Try the exported file with ``opsmith aqlm chat smol.pte`` before it leaves your desk.
+# - Build the generator for the device as in :doc:`../executorch/cross_compile`.
+#
+# :doc:`/reference/language-models` has every option, and compares quality and speed with
+# 4-bit rounding and XNNPACK.

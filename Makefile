@@ -1,8 +1,8 @@
-# make html [ONLY=text] [STRICT=1]   run the tutorials and build the site
-# make test [STRICT=1]               linters, type checker, pytest, then the site
-# make serve | lab | bench           the site on loopback; the notebooks; benchmarks
-# make upstream [TORCH=x EXECUTORCH=y]   pytest and the site, on other or the newest versions
-# make notebooks [ONLY=text]         run the downloadable notebooks, each twice
+# make html [ONLY=text] [STRICT=1]       run the tutorials and build the site
+# make test [STRICT=1]                   linters, type checker, pytest, then the site
+# make upstream [TORCH=x EXECUTORCH=y]   pytest and the site on other versions
+# make notebooks [ONLY=text]             run the notebooks, each twice
+# make serve | lab | bench               the site on loopback; JupyterLab; benchmarks
 # make format | clean
 #
 # PYTHON picks the interpreter for .venv, and TORCH_INDEX the index for PyTorch.
@@ -18,8 +18,9 @@ INSTALLED := $(VENV)/installed
 export ONLY PYTHON TORCH_INDEX TORCH EXECUTORCH
 
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
+WRITE_NOTEBOOKS := $(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0
 IS_STRICT := $(if $(filter-out 0,$(STRICT)),1,0)
-PYTEST_STRICT := $(if $(filter 1,$(IS_STRICT)),--strict-requirements)
+PYTEST := -m pytest --numprocesses 2 $(if $(filter 1,$(IS_STRICT)),--strict-requirements)
 CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
 	\( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec
 
@@ -32,15 +33,15 @@ html: $(INSTALLED)
 
 # The tests of the built pages come last, because they need the site.
 test: lint
-	$(PY) -m pytest --ignore tests/pages $(PYTEST_STRICT)
+	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml
 	@$(MAKE) --no-print-directory html
-	$(PY) -m pytest tests/pages $(PYTEST_STRICT)
+	$(PY) $(PYTEST) tests/pages --junitxml _build/pages.xml
 
 # The site is built even if a test fails, so that one run shows all that a release broke.
 upstream: | tools
 	scripts/install-upstream _build/upstream/venv
-	_build/upstream/venv/bin/python -m pytest --ignore tests/pages --ignore tests/installing \
-		$(PYTEST_STRICT) --junitxml _build/upstream/pytest.xml; tests=$$?; \
+	_build/upstream/venv/bin/python $(PYTEST) --ignore tests/pages --ignore tests/installing \
+		--junitxml _build/upstream/pytest.xml; tests=$$?; \
 	$(MAKE) --no-print-directory html VENV=_build/upstream/venv BUILD=_build/upstream \
 		INSTALLED= && exit $$tests
 
@@ -60,12 +61,16 @@ serve: html
 
 # A notebook that is already in notebooks/ may hold your work, so it is left alone.
 lab: $(INSTALLED)
-	$(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0
+	$(WRITE_NOTEBOOKS)
 	@cd source/tutorials && for notebook in */*.ipynb; do \
 		mkdir -p "../../notebooks/$${notebook%/*}"; \
 		[ -e "../../notebooks/$$notebook" ] || cp "$$notebook" "../../notebooks/$$notebook"; \
 	done
 	$(PY) -m jupyterlab notebooks
+
+notebooks: $(INSTALLED)
+	$(WRITE_NOTEBOOKS)
+	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) tests/pages/test_notebooks.py
 
 bench: $(INSTALLED)
 	@for benchmark in benchmarks/bench_*.py; do $(PY) "$$benchmark" || exit; done

@@ -15,8 +15,10 @@ html_title = "Opsmith"
 extensions = [
     "myst_nb",
     "sphinx.ext.autodoc",
+    "sphinx_click",
     "sphinx_copybutton",
     "dispatch_explorer",
+    "from_code",
     "offline_math",
     "opsmith_site",
 ]
@@ -41,6 +43,7 @@ nb_execution_raise_on_error = True
 for name in ("myst_parser.sphinx_ext.main", "myst_nb.sphinx_ext"):
     logging.getLogger(f"sphinx.{name}").setLevel(logging.WARNING)
 
+autosummary_generate = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"

@@ -20,7 +20,7 @@ def test_cpp_compiles_without_warnings(name):
 
 
 def test_cores_include_no_framework():
-    cores = list(ROOT.glob("cpp/*/core/**/*.*"))
+    cores = [*ROOT.glob("cpp/*/core/**/*.*"), *ROOT.glob("cpp/aqlm/decoder/*")]
     assert cores
     for file in cores:
         assert not re.search(r"#include.*(torch|ATen|c10)", file.read_text()), file
@@ -55,3 +55,9 @@ def test_make_says_what_to_install(tmp_path, python, sentence):
     assert result.returncode != 0
     assert result.stderr.startswith(sentence)
     assert not (tmp_path / ".venv").exists()
+
+
+def test_the_workflow_passes_actionlint(require):
+    require("program:actionlint")
+    result = run("actionlint", *ROOT.glob(".github/workflows/*.yml"))
+    assert result.returncode == 0, result.stdout

@@ -27,7 +27,7 @@ page takes several minutes to run, most of them in quantizing.
 #    group makes up for the errors of those before it.
 # 3. It moves the codebooks and scales to the best place for those codes, and repeats.
 #
-# With ``--calibration FILE`` the text is yours. We give none, so the model writes its own.
+# With ``--calibration FILE`` most of it is yours. We give none, so the model writes its own.
 # The scheme 4x8 is four codebooks with 8-bit codes, or four bits a weight.
 
 from opsmith.tutorial import run

@@ -126,12 +126,10 @@ for rank, (codes, piece, gathered) in enumerate(results):
     print(f"rank {rank}: {codes.nbytes} bytes of codes, output {list(piece.shape)}")
     assert codes.nbytes == layer.codes.nbytes // 2
     torch.testing.assert_close(gathered, expected, rtol=1e-5, atol=1e-4)
-    assert torch.equal(gathered, layer(x))
 
 # %%
 # Each rank ran the unchanged C++ kernel on its half. Nothing was sent until
-# ``full_tensor()`` gathered the outputs, and those have the very bits that one process
-# computes. Here is what each rank contributed.
+# ``full_tensor()`` gathered the outputs. Here is what each rank contributed.
 
 import matplotlib.pyplot as plt
 

@@ -9,6 +9,7 @@ makes of it.
 One message can have several causes, and the worst mistakes have no message at all.
 ``opsmith check`` tells them apart by looking at schemas, registries, symbols and values,
 so on your own project it is quicker than reading. It names the entry here that applies.
+Mistakes in using a finished program are under :doc:`inputs_and_files`.
 """
 
 # sphinx_gallery_order = 1
@@ -27,7 +28,7 @@ from pathlib import Path
 
 from opsmith.check import Checker
 from opsmith.scaffold import new_project
-from opsmith.tutorial import edit, expect_error, run
+from opsmith.tutorial import edit, expect_error
 
 project = new_project(Path(tempfile.mkdtemp(dir="."), "project").resolve()).folder
 CORE, CMAKE = "core/kernel.cpp", "CMakeLists.txt"
@@ -648,67 +649,3 @@ mistake(
 )
 
 checker.close()
-
-# %%
-# Inputs and files
-# ----------------
-# These are mistakes in using a program, so no check of the project can see them.
-# :func:`opsmith.pte.load` and the project's runner refuse them instead.
-#
-# Wrong values from a channels_last input
-# ~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
-# The runtime reads an input's memory in the order that the program was exported for,
-# whatever its strides. Built-in operators are wrong too.
-
-import runpy
-import sys
-
-import torch
-from executorch.runtime import Runtime
-
-from opsmith import pte
-
-sys.path.insert(0, str(project))
-lower = runpy.run_module("my_ops.export")["lower"]
-
-images = torch.arange(24.0).reshape(2, 3, 2, 2)
-shapes = ({0: torch.export.Dim("batch", max=4)},)
-exported = torch.export.export(torch.nn.ReLU(), (images,), dynamic_shapes=shapes)
-Path("relu.pte").write_bytes(lower(exported).buffer)
-
-stock = Runtime.get().load_program("relu.pte").load_method("forward")
-checked = pte.load("relu.pte")
-
-channels_last = images.contiguous(memory_format=torch.channels_last)
-assert not torch.equal(stock.execute([channels_last])[0], images.relu())
-with expect_error("is channels_last"):
-    checked(channels_last)
-
-# %%
-# An input of the wrong shape is accepted
-# ~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
-# For a dynamic input, the runtime checks only that the elements fit.
-
-print("The stock runtime returns", stock.execute([torch.ones(2, 2, 2, 2)])[0].shape)
-with expect_error("has shape [2, 2, 2, 2]"):
-    checked(torch.ones(2, 2, 2, 2))
-
-# %%
-# An input is beyond the bound
-# ~~~~~~~~~~~~~~~~~~~~~~~~~~~~
-
-with expect_error("0x10"):
-    stock.execute([torch.ones(5, 3, 2, 2)])
-with expect_error("exported for [0..4, 3, 2, 2]"):
-    checked(torch.ones(5, 3, 2, 2))
-
-# %%
-# A truncated file
-# ~~~~~~~~~~~~~~~~
-# Depending on where it was cut, the runtime says ``0x23``, ``0x12``, or ``No method named
-# 'forward'``. This page shows one of them.
-
-Path("cut.pte").write_bytes(Path("relu.pte").read_bytes()[:600])
-with expect_error("0x"):
-    Runtime.get().load_program("cut.pte").load_method("forward")
-run("opsmith", "inspect", "cut.pte", status=2, containing="cut short")

@@ -15,6 +15,8 @@ from opsmith.aqlm.hub.errors import blaming
 from opsmith.aqlm.hub.locating import Source
 from opsmith.errors import OpsmithError
 
+__all__ = ["Chat", "PromptError"]
+
 
 class PromptError(OpsmithError):
     """A prompt that the model cannot take."""

@@ -14,12 +14,16 @@ from opsmith.aqlm.hub.weights import Weights
 from opsmith.aqlm.linear import AQLMLinear
 from opsmith.aqlm.text import TextError, read_text, token_windows
 
+__all__ = ["Evaluation", "evaluate", "perplexity"]
+
 _USUAL_WINDOW = 512
 _CODED_PARTS = ("codes", "codebooks", "scales")
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """What :func:`evaluate` found."""
+
     perplexity: float
     #: How many windows of text were scored, and the tokens in each.
     windows: int

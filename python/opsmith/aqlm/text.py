@@ -14,6 +14,8 @@ from opsmith.errors import OpsmithError
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+__all__ = ["TextError", "read_text", "token_windows"]
+
 _LINE_END = re.compile(r"\r*\n|\r")
 # Cutting a text can change the tokens just before the cut.
 _UNSETTLED_TOKENS = 64

@@ -59,6 +59,13 @@ def read_tutorials(app: Sphinx) -> list[Tutorial]:
     ]
 
 
+def settings_of(script: Path) -> dict[str, Any]:
+    """Return the values of a script's ``sphinx_gallery_*`` comments."""
+    return dict(
+        py_source_parser.extract_file_config(script.read_text(encoding="utf-8"))
+    )
+
+
 def without_settings(code: str) -> str:
     """Strip the comments that configure the gallery."""
     return str(py_source_parser.remove_config_comments(code))
@@ -112,8 +119,7 @@ def _configure(app: Sphinx, config: Config) -> None:
 
 
 def _position(script: Path) -> tuple[float, str]:
-    settings = py_source_parser.extract_file_config(script.read_text(encoding="utf-8"))
-    return settings.get("order", float("inf")), script.name
+    return settings_of(script).get("order", float("inf")), script.name
 
 
 def _read_tutorial(script: Path, time_limit: float) -> Tutorial:

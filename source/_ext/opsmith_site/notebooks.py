@@ -21,8 +21,8 @@ from opsmith_site.tutorial import Outcome, Tutorial
 logger = logging.getLogger(__name__)
 
 _INSTALL = (
-    "> To run this notebook, install Opsmith (`pip install .` in a clone of it, or use "
-    "the clone's `make lab`) and a C++ compiler."
+    "> To run this notebook, install a C++ compiler and Opsmith: "
+    "`pip install '.[tutorials]'` in a clone of it, or use the clone's `make lab`."
 )
 _SET_UP = "from opsmith.tutorial import silence_upstream\n\nsilence_upstream()"
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -1,4 +1,4 @@
-"""How the default calibration text begins. The model writes the rest itself."""
+"""How sampled calibration text begins. The model writes the rest itself."""
 
 PROSE = (
     "The town was founded in",

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
+    """How far a quantization has come."""
+
     #: ``"sampling"``, ``"resuming"``, ``"quantizing"`` or ``"writing"``.
     stage: str
     done: int

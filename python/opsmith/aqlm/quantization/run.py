@@ -36,6 +36,8 @@ from opsmith.digests import file_digest, value_digest
 from opsmith.errors import OpsmithError
 
 _WINDOW_TOKENS = 512
+# The model writes the rest. On one kind of text alone, it would forget the other kinds.
+_GIVEN_SHARE = 0.75
 _BLOCKS = "model.layers"
 
 
@@ -60,7 +62,8 @@ def quantize(
     :param out: The folder to write. It appears only once it is complete.
     :param scheme: Codebooks × bits, as in ``"4x8"``.
     :param effort: ``"quick"``, or ``"full"``, which also fine-tunes each block.
-    :param calibration: A text file. The default is text that the model writes itself.
+    :param calibration: A text file, for up to three quarters of the calibration text.
+        The model writes the rest itself.
     :param overwrite: Whether ``out`` may be an AQLM checkpoint, which is replaced.
     :param report: Called as the work advances.
     :returns: The checkpoint's folder.
@@ -78,17 +81,17 @@ def quantize(
     tokenizer = load_tokenizer(model)
     length = min(_WINDOW_TOKENS, config.architecture().max_position_embeddings)
     shape = (max(EFFORTS[effort].windows, team.size), length)
-    windows = None
+    given = torch.empty(0, length, dtype=torch.long)
     if text is not None:
-        windows = token_windows(tokenizer, text, length, shape[0], spread=True)
+        most = round(_GIVEN_SHARE * shape[0])
+        given = token_windows(tokenizer, text, length, most, spread=True)
     source, dense = locate(model), load_dense(model)
     job = {"scheme": str(scheme), "effort": effort, "seed": seed}
     try:
-        team.lead(lambda: workspace.claim(job | _fingerprints(source, windows)))
+        team.lead(lambda: workspace.claim(job | _fingerprints(source, given)))
         run = _Run(dense, workspace, team, seed, report)
-        if windows is None:
-            windows = run.default_calibration(tokenizer, shape)
-        tensors = run.quantize(windows, scheme, EFFORTS[effort])
+        sampled = run.sample(tokenizer, (shape[0] - len(given), length))
+        tensors = run.quantize(torch.cat([given, sampled]), scheme, EFFORTS[effort])
         Stage(report, "writing", 1)
         write = functools.partial(
             write_checkpoint, source=source, tensors=tensors, scheme=scheme
@@ -111,11 +114,11 @@ def _check_fit(config: Config, scheme: Scheme) -> None:
         scheme.shapes(layer.out_features, layer.in_features)
 
 
-def _fingerprints(source: Path, windows: Tensor | None) -> dict[str, Any]:
+def _fingerprints(source: Path, given: Tensor) -> dict[str, Any]:
     files = sorted([*source.glob("*.safetensors"), source / "config.json"])
     return {
         "model": value_digest([file_digest(file) for file in files]),
-        "calibration": None if windows is None else value_digest(windows.tolist()),
+        "calibration": value_digest(given.tolist()),
     }
 
 
@@ -134,7 +137,7 @@ class _Run:
         for table in {model.get_input_embeddings().weight, model.lm_head.weight}:
             round_to_bytes_(table)
 
-    def default_calibration(self, tokenizer: Any, shape: tuple[int, int]) -> Tensor:
+    def sample(self, tokenizer: Any, shape: tuple[int, int]) -> Tensor:
         if saved := self._load("calibration"):
             return saved["windows"]
         stage = Stage(self.report, "sampling", shape[0] * shape[1])
@@ -154,8 +157,7 @@ class _Run:
     ) -> dict[str, Tensor]:
         team, count = self.team, len(self.model.get_submodule(_BLOCKS))
         start = team.agree(generic_codebooks(scheme, self._generator("codebooks")))
-        # With fewer windows than processes, each takes them all.
-        mine = windows[team.rank :: team.size] if len(windows) >= team.size else windows
+        mine = windows[team.rank :: team.size]
         quantizer = LayerQuantizer(start, effort.widths, team)
         walk = Walk.begin(self.model, mine, quantizer, effort.epochs)
 

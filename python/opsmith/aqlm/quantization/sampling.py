@@ -1,4 +1,4 @@
-"""The default calibration text: samples from the model that is being quantized.
+"""Calibration text from nowhere: samples from the model that is being quantized.
 
 They suit whatever the model was trained for, and need no download.
 """

@@ -1,0 +1,112 @@
+"""The package as users get it: in another environment, far from the checkout.
+
+The environment borrows this one's dependencies, since PyTorch alone can be gigabytes.
+"""
+
+import json
+import sys
+import sysconfig
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, run, write
+from tiny_models import dense_model
+
+from opsmith.digests import file_digest
+
+
+def succeed(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(folder, requirement):
+    """Return the new environment's `opsmith` command, and its package's folder."""
+    venv.create(folder)
+    pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
+    succeed(*pip, "install", "--no-deps", "--no-compile", requirement)
+    (packages,) = folder.glob("lib/*/site-packages")
+    write(packages / "borrowed.pth", sysconfig.get_path("purelib"))
+    return folder / "bin/opsmith", packages / "opsmith"
+
+
+def contents(package):
+    files = (
+        f for f in package.rglob("*") if f.is_file() and "__pycache__" not in f.parts
+    )
+    return {file.relative_to(package): file_digest(file) for file in files}
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """`build` makes the sdist, and then the wheel from that."""
+    folder = tmp_path_factory.mktemp("dist")
+    succeed(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_wheel(dist, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("my env"), *dist.glob("*.whl"))
+
+
+def test_every_command_works_from_the_wheel(from_wheel, tmp_path, private_cache):
+    command, package = from_wheel
+    before = contents(package)
+
+    def opsmith(*words):
+        return succeed(command, *words, cwd=tmp_path, env={"PYTHONPATH": ""})
+
+    where = succeed(
+        command.with_name("python"),
+        "-c",
+        "import opsmith; print(opsmith.__file__)",
+        cwd=tmp_path,
+    )
+    assert Path(where.strip()).parent == package
+
+    opsmith(
+        "new", "blend", "--schema", "my::blend(Tensor a, Tensor b, float t) -> Tensor"
+    )
+    assert json.loads(opsmith("check", "blend", "--json"))["ok"]
+    assert "CompositeImplicitAutograd" in opsmith("dispatch", "aten::linear")
+
+    dense_model(tmp_path / "dense", num_hidden_layers=1)
+    write(tmp_path / "text.txt", "Words, words, words. " * 20)
+    opsmith("aqlm", "quantize", "dense", "small", "--scheme", "4x4")
+    assert "perplexity" in opsmith("aqlm", "eval", "small", "--text", "text.txt")
+    opsmith("aqlm", "export", "small", "small.pte")
+    assert opsmith(
+        "aqlm", "chat", "small.pte", "--prompt", "Hi", "--max-tokens", 9
+    ).strip()
+    generator = opsmith("aqlm", "generator").strip()
+    assert succeed(generator, tmp_path / "small.pte", 5, 6).split()
+    library = next(private_cache.glob("builds/*/out-*/libaqlm_executorch.*"))
+    assert "Every kernel" in opsmith("inspect", "small.pte", "--library", library)
+    assert contents(package) == before
+
+
+def test_a_git_url_installs_the_same_files(dist, from_wheel, tmp_path, require):
+    require("program:git")
+    with tarfile.open(*dist.glob("*.tar.gz")) as archive:
+        archive.extractall(tmp_path / "source", filter="data")
+    (clone,) = (tmp_path / "source").iterdir()
+    git = (
+        "git",
+        "-C",
+        clone,
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@localhost",
+    )
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        succeed(*git, *words)
+
+    command, package = install(tmp_path / "env", f"git+{clone.as_uri()}")
+    assert contents(package) == contents(from_wheel[1])
+    succeed(command, "new", tmp_path / "project", cwd=tmp_path)
+    assert (tmp_path / "project/CMakeLists.txt").is_file()

@@ -1,0 +1,113 @@
+"""What a reader does: follow links, search, copy, and read with any eyes."""
+
+import functools
+from html.parser import HTMLParser
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from helpers import ROOT
+
+HTML = ROOT / "_build/html"
+PAGES = sorted(
+    name
+    for path in HTML.rglob("*.html")
+    if (name := str(path.relative_to(HTML)))[0] != "_"
+)
+TUTORIALS = sorted(
+    f"{path.relative_to(ROOT).with_suffix('.html')}"
+    for path in ROOT.glob("tutorials/*/*.py")
+)
+
+
+@functools.cache
+class Parsed(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.anchors, self.links = set(), []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        found = dict(attributes)
+        self.anchors.add(found.get("id"))
+        self.links += [found[key] for key in ("href", "src") if found.get(key)]
+
+
+def test_every_internal_link_arrives():
+    broken = []
+    for name in PAGES:
+        for link in Parsed(HTML / name).links:
+            url = urlsplit(link)
+            if url.scheme or url.netloc:
+                continue
+            page = HTML / name
+            target = (page.parent / unquote(url.path)).resolve() if url.path else page
+            if not (target.is_relative_to(HTML) and target.is_file()) or (
+                url.fragment and unquote(url.fragment) not in Parsed(target).anchors
+            ):
+                broken.append(f"{name}: {link}")
+    assert broken == []
+
+
+def test_next_leads_through_every_tutorial(page, site_url):
+    page.goto(site_url + "index.html")
+    visited = set()
+    while len(visited) < len(PAGES) and (link := page.query_selector("a.next-page")):
+        page.goto(link.evaluate("link => link.href"))
+        visited.add(page.url.removeprefix(site_url))
+        assert page.query_selector("a.prev-page")
+    assert visited >= set(TUTORIALS)
+
+
+def test_each_tutorial_has_a_thumbnail_of_its_own():
+    thumbnails = [path.read_bytes() for path in HTML.glob("_images/*_thumb.*")]
+    assert len(set(thumbnails)) == len(thumbnails) == len(TUTORIALS)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_axe_finds_nothing_serious_in_either_theme(page, site_url, name):
+    page.emulate_media(reduced_motion="reduce")
+    for theme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
+        page.emulate_media(color_scheme=theme)
+        page.goto(site_url + name)
+        found = Axe().run(page, options={"resultTypes": ["violations"], **options})
+        serious = [
+            (
+                theme,
+                each["id"],
+                len(each["nodes"]),
+                each["nodes"][0]["html"][:120],
+                each["nodes"][0]["failureSummary"],
+            )
+            for each in found.response["violations"]
+            if each["impact"] in ("serious", "critical")
+        ]
+        assert serious == []
+
+
+def test_a_search_for_an_error_finds_its_entry(page, site_url):
+    page.goto(site_url + "search.html?q=Missing+out+variants")
+    page.wait_for_function(
+        "document.querySelector('.search-summary')?.innerText.includes('finished')"
+    )
+    first = page.locator("ul.search li a").first
+    assert "tutorials/troubleshooting/errors.html" in first.get_attribute("href")
+    first.click()
+    assert "Missing out variants" in page.locator("#no-out-variant").inner_text()
+
+
+def test_code_can_be_copied_and_its_names_followed(page, site_url):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(site_url + "tutorials/start/first_operator.html")
+    block = page.locator(".highlight-Python", has_text="build_project(").first
+    block.locator("button.copybtn").click(force=True)
+    assert "build_project(" in page.evaluate("navigator.clipboard.readText()")
+    block.get_by_role("link", name="build_project").first.click()
+    assert page.url.endswith("#opsmith.build.build_project")
+
+
+def test_the_landing_page_fits_one_screen(page, site_url):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    page.goto(site_url + "index.html")
+    table = page.locator("article table").bounding_box()
+    assert table["y"] + table["height"] <= 768

@@ -1,0 +1,87 @@
+"""
+Wrong inputs and damaged files
+==============================
+
+These are mistakes in using a finished program, so no check of its project can see them.
+ExecuTorch's runtime lets some through without a word. :func:`opsmith.pte.load` and a
+project's runner refuse them all.
+"""
+
+# sphinx_gallery_order = 2
+
+# %%
+# Wrong values from a channels_last input
+# ---------------------------------------
+# The runtime reads an input's memory in the order that the program was exported for,
+# whatever its strides. Built-in operators are wrong too.
+
+from pathlib import Path
+
+import torch
+from executorch.exir import to_edge
+from executorch.runtime import Runtime
+
+from opsmith import pte
+from opsmith.tutorial import expect_error, run
+
+images = torch.arange(24.0).reshape(2, 3, 2, 2)
+shapes = ({0: torch.export.Dim("batch", max=4)},)
+exported = torch.export.export(torch.nn.ReLU(), (images,), dynamic_shapes=shapes)
+# A generated project's export.py records the smallest shape for you, like this.
+smallest = {"forward_min_shape_v1_0": [0, 3, 2, 2]}
+lowered = to_edge(exported, constant_methods=smallest).to_executorch()
+Path("relu.pte").write_bytes(lowered.buffer)
+
+stock = Runtime.get().load_program("relu.pte").load_method("forward")
+checked = pte.load("relu.pte")
+
+channels_last = images.contiguous(memory_format=torch.channels_last)
+assert not torch.equal(stock.execute([channels_last])[0], images.relu())
+with expect_error("is channels_last"):
+    checked(channels_last)
+
+# %%
+# The numbers are all there, in the wrong places.
+
+import matplotlib.pyplot as plt
+
+results = {
+    "PyTorch": channels_last.relu(),
+    "ExecuTorch": stock.execute([channels_last])[0],
+}
+figure, panels = plt.subplots(1, 2, figsize=(7.5, 2.6), layout="constrained")
+for axes, (title, result) in zip(panels, results.items(), strict=True):
+    axes.imshow(result[0].flatten(1), cmap="Oranges")
+    axes.set(
+        title=title, xlabel="pixel", ylabel="channel", xticks=range(4), yticks=range(3)
+    )
+plt.show()
+
+# %%
+# An input of the wrong shape is accepted
+# ---------------------------------------
+# For a dynamic input, the runtime checks only that the elements fit.
+
+print("The stock runtime returns", stock.execute([torch.ones(2, 2, 2, 2)])[0].shape)
+with expect_error("has shape [2, 2, 2, 2]"):
+    checked(torch.ones(2, 2, 2, 2))
+
+# %%
+# An input is beyond the bound
+# ----------------------------
+
+with expect_error("0x10"):
+    stock.execute([torch.ones(5, 3, 2, 2)])
+with expect_error("exported for [0..4, 3, 2, 2]"):
+    checked(torch.ones(5, 3, 2, 2))
+
+# %%
+# A truncated file
+# ----------------
+# Depending on where it was cut, the runtime says ``0x23``, ``0x12``, or ``No method named
+# 'forward'``. This page shows one of them.
+
+Path("cut.pte").write_bytes(Path("relu.pte").read_bytes()[:600])
+with expect_error("0x"):
+    Runtime.get().load_program("cut.pte").load_method("forward")
+run("opsmith", "inspect", "cut.pte", status=2, containing="cut short")

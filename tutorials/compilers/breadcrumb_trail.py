@@ -9,16 +9,16 @@ operator and it stops with ``failed to legalize operation 'torch.operator'``.
 You will follow two tiny C++ operators up to that error, get past it, and run the
 compiled result. The pip wheel is enough: nothing rebuilds torch-mlir.
 
-.. image:: /_static/mlir-routes.svg
-   :alt: An operator reaches LLVM by a decomposition to built-in operators, by a rewrite
-         to linalg.generic, or by a call to its own kernel.
+.. image:: /_static/trail.svg
+   :alt: A custom operator is imported as torch.operator, which fails to legalize. Given a
+         decomposition, it reaches linalg and LLVM.
 
-This page takes the top route, and :doc:`keep_the_operator` takes the other two.
+That is one of three routes, and :doc:`keep_the_operator` takes the other two.
 """
 
 # sphinx_gallery_order = 1
 # sphinx_gallery_requires = ["package:torch-mlir"]
-# sphinx_gallery_thumbnail_path = "_static/mlir-routes.svg"
+# sphinx_gallery_thumbnail_path = "_static/trail.svg"
 
 # %%
 # Load the operators

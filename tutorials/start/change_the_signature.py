@@ -8,10 +8,13 @@ no error at all, only wrong numbers.
 
 Here you will have all eight generated from one schema, and then turn the result into RMS
 normalization, with an optional weight and a default.
+
+.. image:: /_static/signature.svg
+   :alt: One schema gives all eight places.
 """
 
 # sphinx_gallery_order = 4
-# sphinx_gallery_thumbnail_path = "_static/stages.svg"
+# sphinx_gallery_thumbnail_path = "_static/signature.svg"
 
 # %%
 # Start from a schema

@@ -8,10 +8,13 @@ libraries, and tells you little if one is missing.
 
 Here you will put your operator in a feed-forward block, ask the exported file what it
 needs, and run it from the C++ program.
+
+.. image:: /_static/shipping.svg
+   :alt: An application needs the .pte file, your kernel, and the built-in kernels and backends.
 """
 
 # sphinx_gallery_order = 5
-# sphinx_gallery_thumbnail_path = "_static/pipeline.svg"
+# sphinx_gallery_thumbnail_path = "_static/shipping.svg"
 
 # %%
 # Put it in a model

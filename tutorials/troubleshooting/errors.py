@@ -10,11 +10,14 @@ One message can have several causes, and the worst mistakes have no message at a
 ``opsmith check`` tells them apart by looking at schemas, registries, symbols and values,
 so on your own project it is quicker than reading. It names the entry here that applies.
 Mistakes in using a finished program are under :doc:`inputs_and_files`.
+
+.. image:: /_static/diagnosis.svg
+   :alt: The message "Missing out variants" has three causes.
 """
 
 # sphinx_gallery_order = 1
 # sphinx_gallery_time_limit = 1800
-# sphinx_gallery_thumbnail_path = "_static/stages.svg"
+# sphinx_gallery_thumbnail_path = "_static/diagnosis.svg"
 
 # %%
 # How to read an entry
@@ -285,7 +288,7 @@ mistake(
     "values",
     "hang",
     (CORE, "out.numel();", "out.numel(); for (volatile int n = 0; n < 2;) n = 1;"),
-    timeout=8,
+    timeout=5,
 )
 
 # %%

@@ -14,7 +14,8 @@ KERNELS = {
     "portable": FLOAT_KERNELS,
     "neon": FLOAT_KERNELS | {"shuffle"},
     "avx2": FLOAT_KERNELS | {"shuffle"},
-    "avx512": FLOAT_KERNELS - {"lookup"} | {"planes"},
+    # At the sweep's sizes planes displace both kinds of lookup, which avx2 shares.
+    "avx512": FLOAT_KERNELS - {"lookup", "batch lookup"} | {"planes"},
 }
 ARM = ("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
 

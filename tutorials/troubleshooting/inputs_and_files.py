@@ -13,8 +13,10 @@ project's runner refuse them all.
 # Wrong values from a channels_last input
 # ---------------------------------------
 # The runtime reads an input's memory in the order that the program was exported for,
-# whatever its strides. Built-in operators are wrong too.
+# whatever its strides. Built-in operators are wrong too. From ExecuTorch 1.6 the Python
+# binding reorders such an input for you, but in C++ that is still up to the caller.
 
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -36,12 +38,14 @@ stock = Runtime.get().load_program("relu.pte").load_method("forward")
 checked = pte.load("relu.pte")
 
 channels_last = images.contiguous(memory_format=torch.channels_last)
-assert not torch.equal(stock.execute([channels_last])[0], images.relu())
+is_right = torch.equal(stock.execute([channels_last])[0], images.relu())
+print(f"ExecuTorch {version('executorch')} gives the right values: {is_right}")
+assert is_right != version("executorch").startswith("1.5.")
 with expect_error("is channels_last"):
     checked(channels_last)
 
 # %%
-# The numbers are all there, in the wrong places.
+# Where it goes wrong, the numbers are all there, in the wrong places.
 
 import matplotlib.pyplot as plt
 

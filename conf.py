@@ -17,6 +17,7 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx_click",
     "sphinx_copybutton",
+    "accessibility",
     "dispatch_explorer",
     "from_code",
     "offline_math",

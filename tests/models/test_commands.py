@@ -1,6 +1,7 @@
 """`opsmith aqlm eval` and `chat`."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -59,6 +60,16 @@ def test_chat_reads_turns_from_standard_input(aqlm, both):
     )
     assert first == second
     assert first != aqlm("chat", both[0], *words, "--seed", 1, stdin="Hi\nWhy?").stdout
+
+
+def test_only_text_needs_a_tokenizer(aqlm, dense, tmp_path):
+    source = shutil.copytree(
+        dense, tmp_path / "dense", ignore=shutil.ignore_patterns("tok*")
+    )
+    aqlm("quantize", source, tmp_path / "out", "--scheme", "2x4")
+    aqlm("export", tmp_path / "out", tmp_path / "out.pte")
+    for model in ("out", "out.pte"):
+        assert "no tokenizer" in aqlm("chat", tmp_path / model, status=2).stderr
 
 
 def test_a_prompt_beyond_the_context_is_refused(aqlm, both):

@@ -46,6 +46,10 @@ class Chat:
         is_program = not path.is_dir() and (path.is_file() or path.suffix == ".pte")
         self._model = Program(path) if is_program else _Checkpoint(source)
         self._tokenizer = self._model.tokenizer
+        if self._tokenizer is None:
+            raise PromptError(
+                f"{source} was exported from a checkpoint with no tokenizer."
+            )
         if system is not None and not self._tokenizer.chat_template:
             raise PromptError(f"{source} has no chat template, so no system message.")
         #: The turns so far, as transformers writes them.

@@ -27,5 +27,6 @@ def norm_offset(config: "PreTrainedConfig") -> float:
 def end_tokens(model: Any, tokenizer: Any) -> list[int]:
     """Return the ids that end a text or a turn. Either source may know only some."""
     stated = model.generation_config.eos_token_id
-    ends = {*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id}
+    ends = {*(stated if isinstance(stated, list) else [stated])}
+    ends.add(getattr(tokenizer, "eos_token_id", None))
     return sorted(ends - {None})

@@ -10,10 +10,11 @@ import torch
 from opsmith.aqlm.deployment.bundle import pack_tokenizer
 from opsmith.aqlm.deployment.decoder import Decoder
 from opsmith.aqlm.families import end_tokens, require_known_family
-from opsmith.aqlm.hub import load, load_tokenizer, locate
+from opsmith.aqlm.hub import load, locate
 from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.errors import blaming
 from opsmith.aqlm.hub.locating import Source
+from opsmith.aqlm.hub.tokenizer import load_tokenizer_if_any
 from opsmith.aqlm.linear import AQLMLinear
 from opsmith.errors import OpsmithError
 
@@ -51,17 +52,19 @@ def export(
     context = min(longest, _USUAL_CONTEXT) if context is None else context
     if not 2 <= context <= longest:
         raise OpsmithError(f"The context must be 2 to {longest} tokens, got {context}.")
-    tokenizer, model = load_tokenizer(checkpoint), load(checkpoint, precision=precision)
+    tokenizer = load_tokenizer_if_any(checkpoint)
+    model = load(checkpoint, precision=precision)
     _narrow_codebooks(model)
-    facts = {
+    facts: dict[str, Any] = {
         "get_opsmith_format": FORMAT,
         "get_max_context_len": context,
         "get_max_seq_len": min(_CHUNK, context),
         "get_vocab_size": config.vocab_size,
         # A method must return something, and no token is -1.
         "get_eos_ids": end_tokens(model, tokenizer) or [-1],
-        "get_tokenizer": pack_tokenizer(folder),
     }
+    if tokenizer is not None:
+        facts["get_tokenizer"] = pack_tokenizer(folder)
     decoder = Decoder(model, context)
     del model
     program = _lower(decoder, facts)

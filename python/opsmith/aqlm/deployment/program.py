@@ -22,7 +22,8 @@ class Program:
     def __init__(self, file: Source) -> None:
         require_llm_extra()
         file = Path(file).expanduser()
-        if _VERSION not in pte.describe(file):
+        names = pte.describe(file)
+        if _VERSION not in names:
             raise pte.ProgramError(f"{file} was not written by `opsmith aqlm export`.")
         load_executorch_kernels()
         method = load_methods(file)
@@ -33,7 +34,10 @@ class Program:
             )
         self.context: int = method("get_max_context_len")()[0]
         self.end_tokens: list[int] = method("get_eos_ids")()
-        self.tokenizer: Any = unpack_tokenizer(method("get_tokenizer")()[0], file)
+        #: ``None`` if the checkpoint had none.
+        self.tokenizer: Any = None
+        if "get_tokenizer" in names:
+            self.tokenizer = unpack_tokenizer(method("get_tokenizer")()[0], file)
         self._chunk: int = method("get_max_seq_len")()[0]
         self._forward = method("forward")
 

@@ -19,7 +19,7 @@ def load_tokenizer(path_or_hub_name: Source) -> "PreTrainedTokenizerBase":
     from transformers import AutoTokenizer
 
     # Given no vocabulary, transformers makes up an empty one.
-    if not any((folder / name).is_file() for name in files.VOCABULARIES):
+    if not _has_vocabulary(folder):
         raise CheckpointError(
             f"{path_or_hub_name} has no tokenizer: none of "
             f"{', '.join(files.VOCABULARIES)} is there."
@@ -40,6 +40,15 @@ def load_tokenizer(path_or_hub_name: Source) -> "PreTrainedTokenizerBase":
         )
     tokenizer.name_or_path = str(folder)
     return tokenizer
+
+
+def load_tokenizer_if_any(path_or_hub_name: Source) -> "PreTrainedTokenizerBase | None":
+    has_one = _has_vocabulary(locate(path_or_hub_name, weights=False))
+    return load_tokenizer(path_or_hub_name) if has_one else None
+
+
+def _has_vocabulary(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in files.VOCABULARIES)
 
 
 def copy_tokenizer(source: Path, destination: Path) -> None:

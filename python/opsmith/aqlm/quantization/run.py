@@ -22,6 +22,7 @@ from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.locating import Source
 from opsmith.aqlm.hub.scheme import SchemeError
 from opsmith.aqlm.hub.skeleton import build_skeleton, linear_layers
+from opsmith.aqlm.hub.tokenizer import load_tokenizer_if_any
 from opsmith.aqlm.quantization.codebooks import generic_codebooks
 from opsmith.aqlm.quantization.effort import EFFORTS, Effort
 from opsmith.aqlm.quantization.layer import LayerQuantizer
@@ -78,13 +79,13 @@ def quantize(
     text = None if calibration is None else read_text(calibration)
     config = Config.read(locate(model, weights=False))
     _check_fit(config, scheme)
-    tokenizer = load_tokenizer(model)
     length = min(_WINDOW_TOKENS, config.architecture().max_position_embeddings)
     shape = (max(EFFORTS[effort].windows, team.size), length)
     given = torch.empty(0, length, dtype=torch.long)
     if text is not None:
         most = round(_GIVEN_SHARE * shape[0])
-        given = token_windows(tokenizer, text, length, most, spread=True)
+        given = token_windows(load_tokenizer(model), text, length, most, spread=True)
+    tokenizer = load_tokenizer_if_any(model)
     source, dense = locate(model), load_dense(model)
     job = {"scheme": str(scheme), "effort": effort, "seed": seed}
     try:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from opsmith.aqlm.families import end_tokens
+from opsmith.aqlm.hub.errors import blaming
 from opsmith.aqlm.quantization.openings import PROSE, REQUESTS
 from opsmith.aqlm.quantization.products import linear
 from opsmith.aqlm.quantization.team import Team
@@ -39,7 +40,11 @@ def sample_windows(
     count = math.ceil(math.prod(shape) / length)
     # Drawn ahead, so that a sample does not depend on who computes it.
     chances = torch.rand(count, length, generator=generator)
-    openings = _openings(tokenizer)
+    vocabulary = model.config.vocab_size
+    openings = [] if tokenizer is None else _openings(tokenizer)
+    openings = [ids for ids in openings if ids and max(ids) < vocabulary]
+    if not openings:
+        openings = torch.randint(vocabulary, (count, 1), generator=generator).tolist()
     ends = end_tokens(model, tokenizer)
     attention = model.model.layers[0].self_attn
     cache_bytes = 8 * attention.k_proj.out_features * len(model.model.layers) * length
@@ -72,9 +77,10 @@ def _openings(tokenizer: Any) -> list[list[int]]:
         openings.append(tokenizer.encode(text))
         if index % _CHAT_EVERY == 0 and (request := next(requests, None)):
             chat = [{"role": "user", "content": request}]
-            turn = tokenizer.apply_chat_template(
-                chat, add_generation_prompt=True, tokenize=False
-            )
+            with blaming("The model's chat template fails on one message"):
+                turn = tokenizer.apply_chat_template(
+                    chat, add_generation_prompt=True, tokenize=False
+                )
             openings.append(tokenizer.encode(turn, add_special_tokens=False))
     return openings
 

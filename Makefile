@@ -20,7 +20,8 @@ export ONLY PYTHON TORCH_INDEX TORCH EXECUTORCH
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
 WRITE_NOTEBOOKS := $(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0
 IS_STRICT := $(if $(filter-out 0,$(STRICT)),1,0)
-PYTEST := -m pytest --numprocesses 2 $(if $(filter 1,$(IS_STRICT)),--strict-requirements)
+PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+	$(if $(filter 1,$(IS_STRICT)),--strict-requirements)
 CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
 	\( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec
 

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -8,6 +9,9 @@ from opsmith_site.requirements import requirement
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Test processes share the cores, where OpenMP's spinning makes small work ten times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # A background job ignores Ctrl-C, and so would the children that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

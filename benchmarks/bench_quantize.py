@@ -27,7 +27,7 @@ WINDOWS, TOKENS = 16, 512
 
 
 def round_to_nearest_(model: torch.nn.Module) -> None:
-    """Four bits, with a 16-bit step and offset for each 32 weights: 4.5 bits in all."""
+    """Four bits, with a 16-bit step and offset for each 32 weights: five bits in all."""
     for layer in model.get_submodule("model.layers").modules():
         if isinstance(layer, torch.nn.Linear):
             groups = layer.weight.detach().view(-1, 32)
@@ -57,7 +57,7 @@ def main(text: str, cases: list[str], folder: Path) -> None:
     print("| Case | Bits | WikiText-2 | Python's reference | Minutes | CPU minutes |")
     print("|---|--:|--:|--:|--:|--:|")
     round_to_nearest_(dense)
-    print(f"| 4-bit round to nearest | 4.50 | {ratios(dense)} | | |", flush=True)
+    print(f"| 4-bit round to nearest | 5.00 | {ratios(dense)} | | |", flush=True)
     answers = []
     for case in cases:
         scheme, effort, *default = case.split(":")

@@ -5,6 +5,7 @@
 # make serve | lab | bench               the site on loopback; JupyterLab; benchmarks
 # make format | clean
 #
+# JOBS is how many tutorials run at once.
 # PYTHON picks the interpreter for .venv, and TORCH_INDEX the index for PyTorch.
 
 PYTHON ?= python3
@@ -15,7 +16,7 @@ PY := $(VENV)/bin/python
 INSTALLED := $(VENV)/installed
 
 # Passed through the environment, so that the shell treats their values as text.
-export ONLY PYTHON TORCH_INDEX TORCH EXECUTORCH
+export ONLY JOBS PYTHON TORCH_INDEX TORCH EXECUTORCH
 
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
 WRITE_NOTEBOOKS := $(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0
@@ -30,7 +31,8 @@ CPP_FILES := find cpp tests benchmarks -name build -prune -o -type f \
 
 html: $(INSTALLED)
 	$(SPHINX) $(BUILD)/doctrees $(BUILD)/html \
-		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT)
+		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT) \
+		-D tutorial_jobs="$${JOBS:-0}"
 
 # The tests of the built pages come last, because they need the site.
 test: lint

@@ -1,5 +1,6 @@
 """Sphinx settings. `make html` builds with `-c . source`."""
 
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import opsmith
 
 sys.path.insert(0, str(Path(__file__).parent / "source" / "_ext"))
+# Pages are millions of small objects, and each full collection walks PyTorch's as well.
+gc.set_threshold(1_000_000)
 
 project = "Opsmith"
 release = opsmith.__version__

@@ -14,6 +14,7 @@ from sphinx.util.typing import ExtensionMetadata
 from opsmith import OpsmithError
 from opsmith_site import gallery, listings, notebooks, report
 from opsmith_site.runner import Runner
+from opsmith_site.schedule import settle_all
 from opsmith_site.stamp import Stamp
 from opsmith_site.tutorial import Outcome, Status
 
@@ -41,6 +42,8 @@ class Site:
             raise ConfigError(
                 f"No tutorial's path contains {only!r}. There are: {names}"
             )
+        if app.config.tutorial_jobs < 0:
+            raise ConfigError("The number of tutorials to run at once is negative.")
         try:
             runner = Runner(
                 root=Path(app.confdir),
@@ -49,14 +52,13 @@ class Site:
             )
         except OpsmithError as error:
             raise ExtensionError(str(error)) from None
-        for number, tutorial in enumerate(tutorials, start=1):
-            selected = app.config.tutorial_run and only in tutorial.path
-            progress = report.Progress(tutorial, number, len(tutorials))
-            outcome = runner.settle(
-                tutorial, selected=selected, on_start=progress.start
-            )
-            progress.finish(outcome)
-            self.outcomes[tutorial.script] = outcome
+        for outcome in settle_all(
+            runner,
+            tutorials,
+            lambda tutorial: app.config.tutorial_run and only in tutorial.path,
+            app.config.tutorial_jobs,
+        ):
+            self.outcomes[outcome.tutorial.script] = outcome
         report.write_junit(build / "junit.xml", list(self.outcomes.values()))
 
         self._stamp = Stamp(app, self.outcomes.values())
@@ -100,6 +102,7 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     app.add_config_value("tutorial_run", True, "", bool)
     app.add_config_value("tutorial_strict", False, "", bool)
     app.add_config_value("tutorial_time_limit", 600, "", int)
+    app.add_config_value("tutorial_jobs", 0, "", int)
 
     site = Site()
     gallery.install(app, site.outcomes)

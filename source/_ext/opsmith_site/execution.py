@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -20,7 +21,11 @@ TRACE_FILE = "trace.jsonl"
 
 
 def execute(
-    tutorial: Tutorial, folder: Path, root: Path, traced: list[Path]
+    tutorial: Tutorial,
+    folder: Path,
+    root: Path,
+    traced: list[Path],
+    stop: threading.Event,
 ) -> Outcome:
     """Run ``tutorial`` in an empty working directory, keeping its logs in ``folder``."""
     cells = [[cell.line, cell.code] for cell in tutorial.cells]
@@ -42,7 +47,7 @@ def execute(
             stderr=stderr,
         ) as process,
     ):
-        status = _wait(process, folder, started + tutorial.time_limit)
+        status = _wait(process, folder, started + tutorial.time_limit, stop)
     scrub = Scrubber(root, Path(work).resolve())
 
     outcome = Outcome(tutorial, Status.PASSED, seconds=time.monotonic() - started)
@@ -92,10 +97,15 @@ def _environment(folder: Path, traced: list[Path]) -> dict[str, str]:
 
 
 def _wait(
-    process: subprocess.Popen[bytes], folder: Path, deadline: float
+    process: subprocess.Popen[bytes],
+    folder: Path,
+    deadline: float,
+    stop: threading.Event,
 ) -> int | None:
     """Return the exit status, or ``None`` if the process has to be stopped."""
     while time.monotonic() < deadline and not _floods(folder):
+        if stop.is_set():
+            raise KeyboardInterrupt
         try:
             status = process.wait(timeout=0.2)
         except subprocess.TimeoutExpired:

@@ -1,6 +1,7 @@
 """Decide, for each tutorial, whether to run it, reuse its last run or leave it out."""
 
 import shutil
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ class Runner:
         self._records = records
         self._strict = strict
         self._toolchain = find_toolchain()
+        self._stop = threading.Event()
+        self._looking = threading.Lock()
         # A file that a tutorial reads under one of these is something it depends on.
         self._traced = [
             root,
@@ -34,7 +37,8 @@ class Runner:
         if not selected and not folder.exists():
             return _left_out(tutorial)  # Looking for requirements can mean a download.
 
-        found = {need.what: need.version() for need in needs}
+        with self._looking:  # So that a model is downloaded once.
+            found = {need.what: need.version() for need in needs}
         missing = [need for need in needs if found[need.what] is None]
         unexcused = [need for need in missing if not need.excusable]
         if selected and self._strict and unexcused:
@@ -60,13 +64,17 @@ class Runner:
         outcome.versions = self._toolchain.versions
         return outcome
 
+    def stop(self) -> None:
+        """End the runs that other threads are waiting for."""
+        self._stop.set()
+
     def _run(
         self, tutorial: Tutorial, folder: Path, tools: dict[str, str | None]
     ) -> Outcome:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         started_ns = time.time_ns()
-        outcome = execute(tutorial, folder, self._root, self._traced)
+        outcome = execute(tutorial, folder, self._root, self._traced, self._stop)
         if outcome.status is Status.PASSED:
             records.save(outcome, tools, started_ns)
         return outcome

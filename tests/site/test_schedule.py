@@ -1,4 +1,4 @@
-"""Tutorials share the machine, unless they measure time."""
+"""Tutorials share the machine, unless they ask not to."""
 
 import os
 import signal
@@ -33,7 +33,7 @@ def test_two_run_at_once(site, tmp_path):
 
 @pytest.mark.parametrize(
     ("jobs", "setting", "waits_in_vain"),
-    [(1, "", "a"), (2, "# sphinx_gallery_timed = True", "b")],
+    [(1, "", "a"), (2, "# sphinx_gallery_alone = True", "b")],
 )
 def test_one_runs_alone(site, tmp_path, jobs, setting, waits_in_vain):
     add_two_that_wait_for_each_other(site, tmp_path, limit=5, setting=setting)

@@ -12,7 +12,7 @@ race, and at the end see where the finished kernel loses.
 """
 
 # sphinx_gallery_order = 3
-# sphinx_gallery_timed = True
+# sphinx_gallery_alone = True
 
 # %%
 # Predict first

@@ -11,7 +11,7 @@ page takes several minutes to run, most of them in quantizing.
 """
 
 # sphinx_gallery_order = 4
-# sphinx_gallery_timed = True
+# sphinx_gallery_alone = True
 # sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
 # sphinx_gallery_time_limit = 2400
 

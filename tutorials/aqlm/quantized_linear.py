@@ -11,7 +11,7 @@ and from a ``.pte`` file, and see when it beats float32 and when it does not.
 """
 
 # sphinx_gallery_order = 1
-# sphinx_gallery_timed = True
+# sphinx_gallery_alone = True
 # sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 # %%

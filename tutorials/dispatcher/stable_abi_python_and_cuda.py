@@ -11,7 +11,7 @@ and add a CUDA kernel to the original.
 """
 
 # sphinx_gallery_order = 2
-# sphinx_gallery_timed = True
+# sphinx_gallery_alone = True
 # sphinx_gallery_optional = ["program:nvcc", "gpu"]
 
 # %%

@@ -10,7 +10,7 @@ Here you will profile a small model that uses the median filter, and read the re
 """
 
 # sphinx_gallery_order = 7
-# sphinx_gallery_timed = True
+# sphinx_gallery_alone = True
 
 # %%
 # A model worth profiling

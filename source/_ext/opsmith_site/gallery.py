@@ -146,7 +146,7 @@ def _read_tutorial(script: Path, time_limit: float) -> Tutorial:
         script=script,
         cells=tuple(cells),
         time_limit=settings.get("time_limit", time_limit),
-        timed=settings.get("timed", False),
+        alone=settings.get("alone", False),
         **needs,
     )
 

@@ -1,4 +1,4 @@
-"""Run several tutorials at once, except those that measure time."""
+"""Run several tutorials at once, except those that need the machine to themselves."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def settle_all(
 ) -> list[Outcome]:
     """Return the outcomes in the tutorials' order. ``jobs`` of 0 means one a core."""
     # A raised limit marks a long one, which would leave cores idle if it began late.
-    queue = sorted(tutorials, key=lambda each: (each.timed, -each.time_limit))
+    queue = sorted(tutorials, key=lambda each: (each.alone, -each.time_limit))
     outcomes: dict[str, Outcome] = {}
 
     def settle(tutorial: Tutorial) -> None:
@@ -32,12 +32,12 @@ def settle_all(
 
     with ThreadPoolExecutor(jobs or min(_cores(), _MOST_AT_ONCE)) as pool:
         try:
-            list(pool.map(settle, [each for each in queue if not each.timed]))
+            list(pool.map(settle, [each for each in queue if not each.alone]))
         except BaseException:
             runner.stop()  # Ctrl-C reaches this thread alone.
             raise
     for tutorial in queue:
-        if tutorial.timed:
+        if tutorial.alone:
             settle(tutorial)
     return [outcomes[tutorial.name] for tutorial in tutorials]
 

@@ -26,8 +26,8 @@ class Tutorial:
     #: Without one of these, it runs and leaves a part out.
     optional: tuple[Requirement, ...]
     time_limit: float
-    #: Whether it measures time, and so needs the machine to itself.
-    timed: bool
+    #: Whether it needs the machine to itself, to measure time or to use every core.
+    alone: bool
 
     @property
     def path(self) -> str:

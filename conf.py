@@ -52,6 +52,7 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 
+smartquotes_action = "qe"  # Not dashes: help texts name options such as --prompt.
 html_theme = "furo"
 pygments_dark_style = "github-dark"
 html_math_renderer = "mathml"

@@ -14,6 +14,6 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(windows=16, widths=(2, 8), epochs=0),
+    "quick": Effort(windows=8, widths=(2, 4), epochs=0),
     "full": Effort(windows=96, widths=(2, 4, 16), epochs=1),
 }

@@ -38,7 +38,7 @@ html: $(INSTALLED)
 test: lint
 	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml
 	@$(MAKE) --no-print-directory html
-	$(PY) $(PYTEST) tests/pages --junitxml _build/pages.xml
+	$(PY) $(PYTEST) --dist worksteal tests/pages --junitxml _build/pages.xml
 
 # The site is built even if a test fails, so that one run shows all that a release broke.
 upstream: | tools
@@ -73,7 +73,7 @@ lab: $(INSTALLED)
 
 notebooks: $(INSTALLED)
 	$(WRITE_NOTEBOOKS)
-	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) tests/pages/test_notebooks.py
+	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) --dist worksteal tests/pages/test_notebooks.py
 
 bench: $(INSTALLED)
 	@for benchmark in benchmarks/bench_*.py; do $(PY) "$$benchmark" || exit; done

@@ -49,6 +49,7 @@ for name in ("myst_parser.sphinx_ext.main", "myst_nb.sphinx_ext"):
 
 autosummary_generate = False
 autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
 

@@ -39,6 +39,14 @@ def test_a_file_that_was_cut_inside_a_character(tmp_path):
     assert read_text(tmp_path / "text") == FRENCH
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("padding", [1, 2, 30])
+def test_nul_padding_is_not_taken_for_utf_16(tmp_path, encoding, padding):
+    padded = FRENCH.replace("\n", "\0" * padding + "\n", 2)
+    (tmp_path / "text").write_text(padded, encoding)
+    assert read_text(tmp_path / "text") == FRENCH
+
+
 def test_accents_that_a_mac_took_apart(tmp_path):
     (tmp_path / "text").write_text(unicodedata.normalize("NFD", FRENCH), "utf-8")
     assert read_text(tmp_path / "text") == FRENCH

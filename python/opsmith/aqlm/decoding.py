@@ -25,17 +25,24 @@ _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _FOREIGN_TO_CP1252 = re.compile(
     rb"[\x81\x8d\x8f\x90\x9d]|[\xc0-\xff]{4}|[a-z][\x88\x8e\xa4-\xa9\xb3\xb6\xb9\xbc-\xbf][a-z]"
 )
+_ONE_BYTE_SPACE = re.compile(rb"[^\0] [^\0]")
 _SAMPLE = 1 << 16
 
 
 def decode(data: bytes) -> str:
     """Return the text that ``data`` holds, or raise ``ValueError`` with the reason."""
     marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "")
+    if marked in ("", "utf-8") and _has_one_byte_spaces(data[:_SAMPLE]):
+        data = data.replace(b"\0", b"")  # Padding, which could pass for UTF-16.
     encoding = marked or _unmarked_encoding(data)
     text = data.decode(encoding, "ignore" if encoding == "utf-8" else "strict")
     if _is_binary(text[:_SAMPLE]):
         raise ValueError("it holds binary data")
     return text
+
+
+def _has_one_byte_spaces(data: bytes) -> bool:
+    return 20 * len(_ONE_BYTE_SPACE.findall(data)) > len(data) - data.count(0)
 
 
 def _is_binary(text: str) -> bool:

@@ -18,7 +18,7 @@ QUICKEST = [
     "dispatcher/alias_keys",
     "executorch/out_variants",
     "aqlm/sharding",
-    "backends/executorch_vulkan_registry",
+    "backends/kernel_or_delegate",
     "compilers/breadcrumb_trail",
     "troubleshooting/inputs_and_files",
 ]

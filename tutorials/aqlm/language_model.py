@@ -218,8 +218,8 @@ axes.invert_yaxis()
 plt.show()
 
 # %%
-# Four bits cost little. Two bits cost a great deal: what is left writes sentences, but
-# wanders, repeats itself and makes things up. A model this small has little redundancy
+# Four bits cost little. Two bits cost a great deal: one short answer may still read
+# well, but the perplexity shows what is lost. A model this small has little redundancy
 # to give. The paper's two-bit results are for models of seven billion weights and more,
 # with hours of fine-tuning on GPUs. Nor does the file halve, since the embedding stays as
 # it was. If you need a model this small, use 4x8.

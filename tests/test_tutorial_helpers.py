@@ -1,9 +1,12 @@
+import gc
 import os
 import sys
 
 import pytest
+import torch
 
-from opsmith.tutorial import expect_error, run
+from opsmith import OpsmithError
+from opsmith.tutorial import expect_error, lasting_library, run
 
 
 def test_expect_error_prints_the_native_log_and_the_exception(capsys):
@@ -28,3 +31,18 @@ def test_run_shows_the_command_and_checks_how_it_ended(capsys):
         run("false")
     with pytest.raises(AssertionError, match="did not print 'hi'"):
         run("true", containing="hi")
+
+
+def test_a_cell_that_runs_again_keeps_its_operator_and_takes_the_new_kernel():
+    def cell(schema, step):
+        library = lasting_library("lasting")
+        library.define(schema)
+        library.impl("add", lambda x: x + step, "CPU")
+        return torch.ops.lasting.add.default
+
+    first = cell("add(Tensor x) -> Tensor", 1)
+    gc.collect()
+    assert cell("add(Tensor x)->Tensor", 2) is first
+    assert first(torch.zeros(())) == 2
+    with pytest.raises(OpsmithError, match=r"add\(Tensor x\) -> Tensor.*restart"):
+        cell("add(Tensor y) -> Tensor", 3)

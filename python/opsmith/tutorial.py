@@ -1,4 +1,4 @@
-"""Helpers with which a tutorial shows real errors and real commands."""
+"""Helpers with which a tutorial shows real errors and commands, and can be run twice."""
 
 import contextlib
 import os
@@ -8,11 +8,15 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opsmith.processes import describe_exit
 from opsmith.upstream_log import captured_log, silence_upstream, without_noise
 
-__all__ = ["edit", "expect_error", "run", "silence_upstream"]
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["edit", "expect_error", "lasting_library", "run", "silence_upstream"]
 
 _LONGEST_LINE = 240
 
@@ -53,6 +57,17 @@ def expect_error(containing: str, *, lines: int = 6) -> Iterator[None]:
             if len(line) <= _LONGEST_LINE
             else textwrap.shorten(line, _LONGEST_LINE)
         )
+
+
+def lasting_library(namespace: str) -> "torch.library.Library":
+    """Return a ``Library(namespace, "FRAGMENT")`` that lasts as long as the process.
+
+    Defining an operator again with the same schema does nothing. Use it for any operator
+    that a notebook lowers to ExecuTorch, which crashes if the operator is freed later.
+    """
+    from opsmith.lasting_library import library_for
+
+    return library_for(namespace)
 
 
 def edit(file: str | os.PathLike[str], old: str, new: str) -> None:

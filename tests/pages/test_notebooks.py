@@ -23,6 +23,9 @@ QUICKEST = [
     "troubleshooting/inputs_and_files",
 ]
 
+# Overwrites freed memory, so that a stale operator crashes every time and not by chance.
+POISONED_HEAP = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
+
 
 def chosen():
     if "NOTEBOOKS" not in os.environ:
@@ -50,6 +53,7 @@ def test_it_runs_and_a_second_time_does_not_kill_the_kernel(name, tmp_path, requ
         for code in cells
     ]
     notebook.cells.append(nbformat.v4.new_code_cell("6 * 7"))
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    client = NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
+    client.execute(env={**os.environ, "GLIBC_TUNABLES": POISONED_HEAP})
     assert notebook.cells[-1].outputs[-1].data["text/plain"] == "42"
     nbformat.write(notebook, tmp_path / "executed.ipynb")

@@ -235,7 +235,7 @@ def broken(name, kernel=squared_norm, fake=squared_norm_fake, backward=None):
 
 strides = broken("strides", fake=lambda x, y: torch.empty_like(x))
 mistakes = {
-    "undeclared write": (quiet, (x.clone(), y)),
+    "undeclared write": (torch.ops.demo.quiet.default, (x.clone(), y)),
     "returns its argument": (broken("same", kernel=lambda x, y: x), (x, y)),
     "fake strides, transposed input": (strides, (x.T, y.T)),
     "fake strides, contiguous input": (strides, (x, y)),

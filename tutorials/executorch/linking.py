@@ -21,7 +21,9 @@ from pathlib import Path
 import torch
 from executorch.exir import to_edge
 
-library = torch.library.Library("lessons", "FRAGMENT")
+from opsmith.tutorial import lasting_library
+
+library = lasting_library("lessons")
 library.define("swiglu(Tensor gate, Tensor up) -> Tensor")
 library.define("swiglu.out(Tensor gate, Tensor up, *, Tensor(a!) out) -> Tensor(a!)")
 library.impl("swiglu", lambda gate, up: gate.new_empty(gate.shape), "Meta")

@@ -17,10 +17,17 @@ makes possible.
 # -------------------------------
 # For export, an operator needs a schema and a fake kernel. Python can supply both; a
 # kernel under the ``Meta`` key serves as the fake one.
+#
+# A ``torch.library.Library`` holds them. If it is dropped, as when a notebook's cell runs
+# again, it frees operators that ExecuTorch still points to, and the next lowering can crash.
+# :func:`~opsmith.tutorial.lasting_library` gives one that is never dropped. In a module, a
+# global ``torch.library.Library("lessons", "FRAGMENT")`` does as well.
 
 import torch
 
-library = torch.library.Library("lessons", "FRAGMENT")
+from opsmith.tutorial import lasting_library
+
+library = lasting_library("lessons")
 
 
 def define(name):

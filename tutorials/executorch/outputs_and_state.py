@@ -30,10 +30,11 @@ from executorch.exir import to_edge
 import opsmith
 from opsmith import pte
 from opsmith.build import build_project
+from opsmith.tutorial import lasting_library
 
 build_project(opsmith.cpp_dir("executorch"), targets=["streaming"]).load("streaming")
 
-library = torch.library.Library("lessons", "FRAGMENT")
+library = lasting_library("lessons")
 library.define("extremes(Tensor x) -> (Tensor, Tensor)")
 library.define(
     "extremes.out(Tensor x, *, Tensor(a!) low, Tensor(b!) high) -> (Tensor(a!), Tensor(b!))"

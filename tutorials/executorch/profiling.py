@@ -24,11 +24,12 @@ from executorch.exir import to_edge_transform_and_lower
 
 import opsmith
 from opsmith.build import build_project
+from opsmith.tutorial import lasting_library
 
 build_project(opsmith.cpp_dir("executorch"), targets=["median_filter"]).load(
     "median_filter"
 )
-library = torch.library.Library("lessons", "FRAGMENT")
+library = lasting_library("lessons")
 library.define("median_filter(Tensor x, int window) -> Tensor")
 library.define(
     "median_filter.out(Tensor x, int window, *, Tensor(a!) out) -> Tensor(a!)"

@@ -52,9 +52,10 @@ model, x = nn.Sequential(Block(), Block()).eval(), torch.randn(5, 32)
 
 import opsmith
 from opsmith.build import build_project
+from opsmith.tutorial import lasting_library
 
 build = build_project(opsmith.cpp_dir("executorch"), targets=["normalize", "swiglu"])
-library = torch.library.Library("lessons", "FRAGMENT")
+library = lasting_library("lessons")
 for name, arguments in {
     "normalize": "Tensor x, float eps",
     "swiglu": "Tensor gate, Tensor up",

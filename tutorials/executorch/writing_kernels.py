@@ -55,11 +55,12 @@ from executorch.exir import to_edge
 import opsmith
 from opsmith import pte
 from opsmith.build import build_project
+from opsmith.tutorial import lasting_library
 
 build_project(opsmith.cpp_dir("executorch"), targets=["median_filter"]).load(
     "median_filter"
 )
-library = torch.library.Library("lessons", "FRAGMENT")
+library = lasting_library("lessons")
 
 
 def load(name, window):

@@ -224,7 +224,9 @@ edge = to_edge_transform_and_lower(product, partitioner=[RegistryPartitioner(reg
 (partition,) = get_lowered_backend_modules(edge.exported_program().graph_module)
 print(planned_graph(partition.original_module))
 
-method = Runtime.get().load_program(edge.to_executorch().buffer).load_method("forward")
+# Keep the program in a variable: it owns the bytes that the method reads.
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+method = program.load_method("forward")
 for count in (1, 6, 64):
     a, b = torch.randn(count, 5), torch.randn(5, 6)
     torch.testing.assert_close(method.execute([a, b])[0], (a @ b).tanh())

@@ -15,7 +15,7 @@ Llama's feed-forward block, and let ``opsmith check`` say what is left to do.
 # Make a project
 # --------------
 # :func:`~opsmith.tutorial.run` runs a command as you would in a shell. We work in a new
-# folder, so that you can run this page again.
+# folder, so that running this page again overwrites none of your edits.
 
 import os
 import tempfile

@@ -17,7 +17,8 @@ add_compile_options(-Wall -Wextra)
 
 set(paths
   core/paths/avx2.cpp core/paths/avx512.cpp core/paths/neon.cpp core/paths/portable.cpp)
-add_library(aqlm_core STATIC core/call.cpp core/floats.cpp core/linear.cpp ${paths})
+add_library(aqlm_core STATIC
+  core/call.cpp core/floats.cpp core/halves.cpp core/linear.cpp ${paths})
 target_include_directories(aqlm_core PUBLIC "${PROJECT_SOURCE_DIR}" "${template}")
 target_compile_features(aqlm_core PUBLIC cxx_std_17)
 # A multiplication fused in one copy of a loop and not in another would make the bits

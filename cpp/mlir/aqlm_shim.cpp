@@ -35,7 +35,8 @@ extern "C" const char* _mlir_ciface_aqlm_linear(Floats* x, Bytes* codes,
                                   format,
                                   precision,
                                   /*transposed=*/false,
-                                  aqlm::path_from_environment()};
+                                  aqlm::path_from_environment(),
+                                  /*allow_halves=*/true};
   aqlm::Plan plan;
   const Status status = aqlm::make_plan(arguments, /*threads=*/1, plan);
   if (!status.ok()) return report(status);
@@ -44,6 +45,7 @@ extern "C" const char* _mlir_ciface_aqlm_linear(Floats* x, Bytes* codes,
   std::unique_ptr<float[]> scratch(new (std::nothrow) float[plan.scratch_floats()]);
   if (!scratch) return "there is no memory for scratch";
   aqlm::run_workers(plan, 0, plan.workers, scratch.get(), out->view().data);
+  aqlm::finish_workers(plan, scratch.get(), out->view().data);
   ++calls;
   return nullptr;
 }

@@ -9,7 +9,7 @@ from helpers import ROOT, run
 
 from opsmith.build import build_project
 
-FLOAT_KERNELS = {"batch lookup", "gather", "lookup", "panels", "transposed"}
+FLOAT_KERNELS = {"batch lookup", "gather", "halves", "lookup", "panels", "transposed"}
 KERNELS = {
     "portable": FLOAT_KERNELS,
     "neon": FLOAT_KERNELS | {"shuffle"},
@@ -50,7 +50,7 @@ def test_workers_do_not_race():
     if run(*fixed_addresses, "true").returncode == 0:
         command = [*fixed_addresses, *command]
     check_paths(*command, cases=90)
-    control = run(*command, 3, "", "race", env={"TSAN_OPTIONS": "halt_on_error=1"})
+    control = run(*command, 9, "", "race", env={"TSAN_OPTIONS": "halt_on_error=1"})
     assert "data race" in control.stderr
 
 
@@ -67,5 +67,5 @@ def test_the_neon_path_matches_the_definition(require):
 def test_an_older_x86_cpu_takes_the_portable_path(require, cpu):
     require("program:qemu-x86_64")
     command = ("qemu-x86_64", "-cpu", cpu, build_sweep())
-    assert kernels_checked(*command, 60, "") == FLOAT_KERNELS
+    assert kernels_checked(*command, 90, "") == FLOAT_KERNELS
     assert "no path 'avx2'; choose 'portable'" in run(*command, 1, "avx2").stdout

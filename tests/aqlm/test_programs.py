@@ -41,11 +41,11 @@ def load(program):
 def test_a_program_gives_the_bits_that_pytorch_does(
     scheme, dtype, precision, tolerance
 ):
-    tensors = stored_as(dtype, random_layer(1500, 21, **scheme))
+    tensors = stored_as(dtype, random_layer(1500, 31, **scheme))
     layer = AQLMLinear.from_codes(**tensors, precision=precision)
-    method = load(lower(layer, torch.zeros(2, 168, dtype=dtype)))
+    method = load(lower(layer, torch.zeros(2, 248, dtype=dtype)))
     for tokens in (1, 40, 3):
-        x = torch.randn(tokens, 168).to(dtype)
+        x = torch.randn(tokens, 248).to(dtype)
         (result,) = method.execute([x])
         assert_near(result, reference(x, **tensors), tolerance)
         assert torch.equal(result, layer(x))

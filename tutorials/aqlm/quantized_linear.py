@@ -116,8 +116,12 @@ print(f"{8 * size / weight.numel():.2f} bits a weight, codebooks and scales incl
 #    :region: tiles
 #
 # Threads divide the rows between them. If they divided the tiles, they would all add
-# to the same outputs, and race. The core starts no thread itself. The PyTorch binding
-# lends it scratch memory and PyTorch's own thread pool:
+# to the same outputs, and race. The price is that each thread fills every table, which
+# in a small layer is most of the work. There the tiles are cut into two halves as well,
+# each with sums of its own, and ``finish_workers`` adds the two.
+#
+# The core starts no thread itself. The PyTorch binding lends it scratch memory and
+# PyTorch's own thread pool:
 #
 # .. literalinclude:: /../cpp/aqlm/torch/binding.cpp
 #    :region: threads

@@ -65,11 +65,12 @@ struct Kernel {
   double (*cost)(const Call& call);
   int64_t (*scratch_floats)(const Call& call, int64_t parts);
   void (*run)(const Call& call, Range parts, float* scratch, MutableFloats out);
+  bool gains_from_halves;  // See halves.h.
 };
 
 // A worker is a class whose constructor takes its scratch from an arena.
 template <typename Worker>
-constexpr Kernel kernel_of(const char* name) {
+constexpr Kernel kernel_of(const char* name, bool gains_from_halves = false) {
   return {name, Worker::cost,
           [](const Call& call, int64_t parts) {
             Arena arena;
@@ -79,7 +80,8 @@ constexpr Kernel kernel_of(const char* name) {
           [](const Call& call, Range parts, float* scratch, MutableFloats out) {
             Arena arena(scratch);
             Worker(call, parts, arena).run(out);
-          }};
+          },
+          gains_from_halves};
 }
 
 // The kernels as compiled for one instruction set. Unused places have no name.

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "core/halves.h"
+
 namespace aqlm {
 namespace {
 
@@ -102,6 +104,21 @@ Status choose_kernel(std::string_view name, Plan& plan) {
   return Status::success();
 }
 
+float* aligned(float* scratch) {
+  return scratch + -reinterpret_cast<uintptr_t>(scratch) % kLineBytes / sizeof(float);
+}
+
+void run_halves(const Plan& plan, Range parts, float* scratch, float* results) {
+  const int64_t blocks = plan.call.parts();
+  for (const int64_t half : {0, 1}) {
+    const Range own{std::max<int64_t>(parts.first - half * blocks, 0),
+                    std::min(parts.end - half * blocks, blocks)};
+    if (own.size() <= 0) continue;
+    plan.kernel->run(half_of(plan.call, plan.middle, half), own, scratch,
+                     {results + half * plan.floats_per_half(), FloatType::Float32});
+  }
+}
+
 }  // namespace
 
 std::string_view path_from_environment() {
@@ -135,31 +152,46 @@ Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan) {
 
   plan.out_shape = arguments.x.shape;
   plan.out_shape[-1] = call.transposed ? layer.in_features() : layer.out_features();
-  const double worthwhile =
-      plan.kernel->cost(call) * layer.groups / kMinCyclesPerWorker;
-  const double most = std::min(threads, call.parts());
-  plan.workers = static_cast<int64_t>(std::max(1.0, std::min(worthwhile, most)));
-  // One line more, since the caller's scratch may start anywhere in a cache line.
-  plan.floats_per_worker =
-      plan.kernel->scratch_floats(call, divide_up(call.parts(), plan.workers)) +
-      kLineFloats;
+  plan.middle = arguments.allow_halves ? middle_group(call, *plan.kernel) : 0;
+  // Halves repeat no work, so a smaller share pays.
+  const double least = kMinCyclesPerWorker / (plan.middle ? 2 : 1);
+  const double worthwhile = plan.kernel->cost(call) * layer.groups / least;
+  plan.share_among(static_cast<int64_t>(std::min<double>(worthwhile, threads)));
   return Status::success();
 }
 
-// begin: workers
+void Plan::share_among(int64_t count) {
+  workers = std::clamp<int64_t>(count, 1, parts());
+  const int64_t most = std::min(divide_up(parts(), workers), call.parts());
+  // One line more, since the caller's scratch may start anywhere in a cache line.
+  floats_per_worker = kernel->scratch_floats(call, most) + kLineFloats;
+}
+
 // Workers own disjoint outputs, so no two ever write to the same place.
 void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
                  void* out) {
   const Call& call = plan.call;
   if (call.tokens == 0) return;
-  scratch += -reinterpret_cast<uintptr_t>(scratch) % kLineBytes / sizeof(float);
+  float* halves = aligned(scratch);
   for (int64_t worker = first; worker < end; ++worker) {
-    const Range parts{call.parts() * worker / plan.workers,
-                      call.parts() * (worker + 1) / plan.workers};
-    plan.kernel->run(call, parts, scratch + worker * plan.floats_per_worker,
-                     {out, call.x.type});
+    const Range parts{plan.parts() * worker / plan.workers,
+                      plan.parts() * (worker + 1) / plan.workers};
+    float* own = halves + 2 * plan.floats_per_half() + worker * plan.floats_per_worker;
+    if (plan.middle) {
+      run_halves(plan, parts, own, halves);
+    } else {
+      plan.kernel->run(call, parts, own, {out, call.x.type});
+    }
   }
 }
-// end: workers
+
+void finish_workers(const Plan& plan, float* scratch, void* out) {
+  if (!plan.middle) return;
+  float* sums = aligned(scratch);
+  const float* second = sums + plan.floats_per_half();
+  const int64_t outputs = plan.call.layer.out_features();
+  for (int64_t i = 0; i < outputs; ++i) sums[i] += second[i];
+  MutableFloats{out, plan.call.x.type}.write(0, outputs, sums);
+}
 
 }  // namespace aqlm

@@ -46,6 +46,8 @@ struct Arguments {
   bool transposed = false;
   // "avx512", "avx2", "neon" or "portable". Empty means the best that this CPU has.
   std::string_view path = {};
+  // Lets workers divide the columns too. The caller must then call finish_workers.
+  bool allow_halves = false;
 };
 
 struct Plan {
@@ -54,8 +56,17 @@ struct Plan {
   support::Shape out_shape;
   int64_t workers;
   int64_t floats_per_worker;
+  int64_t middle = 0;  // If not 0, the input group at which the call is cut in halves.
 
-  int64_t scratch_floats() const { return workers * floats_per_worker; }
+  // What the workers divide: the call's parts, or the first half's and then the
+  // second's.
+  int64_t parts() const { return (middle ? 2 : 1) * call.parts(); }
+  int64_t floats_per_half() const { return middle ? call.parts() * kBlockRows : 0; }
+  int64_t scratch_floats() const {
+    return 2 * floats_per_half() + workers * floats_per_worker;
+  }
+  // Sets the number of workers, to at most `count`, and their scratch.
+  void share_among(int64_t count);
 };
 
 // Checks that the arguments agree with one another, chooses a kernel, and divides the
@@ -67,5 +78,8 @@ support::Status make_plan(const Arguments& arguments, int64_t threads, Plan& pla
 // element type of x.
 void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
                  void* out);
+
+// Completes `out` once every worker is done.
+void finish_workers(const Plan& plan, float* scratch, void* out);
 
 }  // namespace aqlm

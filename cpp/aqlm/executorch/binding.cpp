@@ -52,7 +52,8 @@ Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
                             format,
                             precision,
                             /*transposed=*/false,
-                            path_from_environment()};
+                            path_from_environment(),
+                            /*allow_halves=*/true};
 
   // begin: threads
   Plan plan;
@@ -74,6 +75,7 @@ Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
   if (!executorch::extension::parallel_for(0, plan.workers, 1, work)) {
     context.fail(Error::Internal);
   }
+  finish_workers(plan, static_cast<float*>(*scratch), out.mutable_data_ptr());
   // end: threads
   return out;
 }

@@ -38,7 +38,8 @@ Tensor multiply(Tensor& x, Tensor& codes, Tensor& codebooks, Tensor& scales,
                             format,
                             precision,
                             transposed,
-                            path_from_environment()};
+                            path_from_environment(),
+                            /*allow_halves=*/true};
 
   // begin: threads
   Plan plan;
@@ -52,6 +53,7 @@ Tensor multiply(Tensor& x, Tensor& codes, Tensor& codebooks, Tensor& scales,
   torch::stable::parallel_for(0, plan.workers, 1, [&](int64_t first, int64_t end) {
     run_workers(plan, first, end, scratch.get(), out_data);
   });
+  finish_workers(plan, scratch.get(), out_data);
   // end: threads
   return out;
 }

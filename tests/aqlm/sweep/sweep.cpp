@@ -50,21 +50,22 @@ struct Tensor {
 struct Case {
   // Every third case is tall, with byte codes, as only those repay a table.
   explicit Case(bool tall)
-      : books(one_of({1, 2, 2, 3})),
+      : books(one_of({1, 2, 2, 3, 4})),
         entries(1 << (tall ? one_of({3, 8, 8, 8}) : one_of({1, 5, 8, 8, 9, 12, 16}))),
         out_group(tall || entries > 4096 ? 1 : one_of({1, 1, 3})),
         in_group(tall ? one_of({3, 8, 8, 16})
                       : one_of({1, 5, 8, 8, 16, entries > 256 ? 12 : 32})),
-        groups(1 + generator() % (tall ? 12 : 45)),
+        groups(tall ? one_of({1, 3, 7, 12, 15, 16, 17, 19}) : 1 + generator() % 45),
         rows(tall ? 1100 + generator() % 1500 : 1 + generator() % 150),
         tokens(tall ? one_of({1, 1, 2, 19})
                     : one_of({0, 1, 2, 17, rows < 40 ? 131 : 7})),
         transposed(one_of({0, 0, 0, 1})),
         fast(one_of({0, 1})),
-        biased(!transposed && one_of({0, 1})) {}
+        biased(!transposed && one_of({0, 1})),
+        allow_halves(generator() % 8) {}
 
   int64_t books, entries, out_group, in_group, groups, rows, tokens;
-  bool transposed, fast, biased;
+  bool transposed, fast, biased, allow_halves;
 
   int64_t inputs = groups * in_group, outputs = rows * out_group;
   int64_t blocks = (rows + 31) / 32, code_bytes = entries > 256 ? 2 : 1;
@@ -127,17 +128,15 @@ struct Case {
             aqlm::kFormat,
             fast ? "fast" : "exact",
             transposed,
-            path};
+            path,
+            allow_halves};
   }
 };
 
 // Uses this many workers however small the case is. With `race`, each does all the
 // work.
 Bytes run(aqlm::Plan plan, int64_t workers, bool race) {
-  plan.workers = std::min(workers, plan.call.parts());
-  const int64_t parts = aqlm::divide_up(plan.call.parts(), plan.workers);
-  plan.floats_per_worker =
-      plan.kernel->scratch_floats(plan.call, parts) + aqlm::kLineFloats;
+  plan.share_among(workers);
   std::vector<float> scratch(plan.scratch_floats(), NAN);
   Bytes out(plan.out_shape.numel() * size_of(plan.call.x.type), 0xff);
   std::vector<std::thread> threads;
@@ -146,6 +145,7 @@ Bytes run(aqlm::Plan plan, int64_t workers, bool race) {
                          race ? plan.workers : i + 1, scratch.data(), out.data());
   }
   for (std::thread& thread : threads) thread.join();
+  if (plan.middle) aqlm::finish_workers(plan, scratch.data(), out.data());
   return out;
 }
 
@@ -174,6 +174,7 @@ int main(int count, char** words) {
     if (!status.ok()) return std::puts(status.message()), 1;
     const std::string kernel = plan.kernel->name;
     ++uses[test.transposed ? "transposed" : kernel];
+    if (plan.middle) ++uses["halves"];
 
     const Bytes out = run(plan, 1, false);
     if (!is_near(out, test.x.type, test.expected(), kernel == "shuffle")) {

@@ -14,7 +14,7 @@ template <typename Simd>
 constexpr Path path_of(const char* name) {
   Path path{name,
             {kernel_of<Panels<Simd>>("panels"), kernel_of<Gather<Simd>>("gather"),
-             kernel_of<Lookup<Simd>>("lookup"),
+             kernel_of<Lookup<Simd>>("lookup", /*gains_from_halves=*/true),
              kernel_of<BatchLookup<Simd>>("batch lookup")}};
   if constexpr (Simd::kShufflesBytes) {
     path.kernels[4] = kernel_of<Shuffle<Simd>>("shuffle");

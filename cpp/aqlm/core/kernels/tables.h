@@ -43,9 +43,9 @@ class Tables {
   }
 
   // Returns the sixteen tables of a tile. Those of padding columns hold zeros.
-  const float* fill(int64_t tile) { return fill<fill_table>(tile); }
+  const float* fill(int64_t tile) { return fill<fill_tables>(tile); }
 
-  template <auto kFillTable>
+  template <auto kFillTables>
   const float* fill(int64_t tile) {
     const int64_t first = tile * kTileColumns, size = layer_.in_group;
     const int64_t books = layer_.books;
@@ -54,9 +54,8 @@ class Tables {
     for (int64_t start = 0; start < std::min(books, used); ++start) {
       const float* codebook = &codebooks_[(first + start) % books * size * kByteCodes];
       const float* group = &x_[(first + start) / books * size];
-      for (int64_t slot = start; slot < used; slot += books, group += size) {
-        kFillTable(group, size, codebook, &tables_[slot * kByteCodes]);
-      }
+      kFillTables(group, divide_up(used - start, books), size, codebook,
+                  &tables_[start * kByteCodes], books * kByteCodes);
     }
     std::fill(&tables_[used * kByteCodes], &tables_[kTileColumns * kByteCodes], 0.0f);
     return tables_;
@@ -83,9 +82,22 @@ class Tables {
   }
   // end: table
 
+  // The tables of `count` neighbouring groups, which lie `stride` floats apart.
+  static void fill_tables(const float* groups, int64_t count, int64_t size,
+                          const float* codebook, float* tables, int64_t stride) {
+    for (int64_t i = 0; i < count; ++i) {
+      fill_table(&groups[i * size], size, codebook, &tables[i * stride]);
+    }
+  }
+
   template <typename Weight>
   void transpose_codebooks(const Weight* from) {
     const int64_t size = layer_.in_group;
+    // In a model they are cold, and the loop below would wait for one line at a time.
+    for (int64_t i = 0; i < layer_.books * size * kByteCodes;
+         i += kLineBytes / sizeof(Weight)) {
+      __builtin_prefetch(&from[i]);
+    }
     for (int64_t book = 0; book < layer_.books; ++book) {
       const int64_t start = book * size * kByteCodes;
       for (int64_t i = 0; i < size; i += kLanes) {

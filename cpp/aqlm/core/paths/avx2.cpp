@@ -45,7 +45,8 @@ const Path* avx2_path() {
 const Path* avx512_path() {
   static constexpr Path path = [] {
     Path wider = path_of<Avx2>("avx512");
-    wider.kernels.back() = kernel_of<Planes<Avx2>>("planes");
+    wider.kernels.back() =
+        kernel_of<Planes<Avx2>>("planes", /*gains_from_halves=*/true);
     return wider;
   }();
   static const bool usable = avx2_path() && __builtin_cpu_supports("avx512bw") &&

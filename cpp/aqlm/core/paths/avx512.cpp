@@ -83,36 +83,62 @@ AQLM_VBMI inline void add_pairs(const uint8_t* codes, int64_t gap, const float* 
   }
 }
 
-}  // namespace
-
-AQLM_VBMI void fill_planes(const float* group, int64_t size, const float* codebook,
-                           float* table) {
-  __m512 sums[kByteCodes / kFloats];
-#pragma GCC unroll 16
-  for (int v = 0; v < 16; ++v) {
-    sums[v] = _mm512_set1_ps(group[0]) * _mm512_load_ps(&codebook[v * kFloats]);
-  }
-  for (int64_t i = 1; i < size; ++i) {
-    const __m512 input = _mm512_set1_ps(group[i]);
-    const float* entries = &codebook[i * kByteCodes];
-#pragma GCC unroll 16
-    for (int v = 0; v < 16; ++v) {
-      sums[v] = _mm512_fmadd_ps(input, _mm512_load_ps(&entries[v * kFloats]), sums[v]);
-    }
-  }
+// Stores the floats of 32 codes into the four planes of a table.
+AQLM_VBMI inline void store_planes(__m512 first, __m512 second, __m256i* planes) {
   const __m512i orders[] = {_mm512_loadu_si512(kLowPlanes.data()),
                             _mm512_loadu_si512(kHighPlanes.data())};
-  auto* planes = reinterpret_cast<__m256i*>(table);
-#pragma GCC unroll 8
-  for (int v = 0; v < 8; ++v) {
 #pragma GCC unroll 2
-    for (int half = 0; half < 2; ++half) {
-      const __m512i both =
-          _mm512_permutex2var_epi8(_mm512_castps_si512(sums[2 * v]), orders[half],
-                                   _mm512_castps_si512(sums[2 * v + 1]));
-      planes[16 * half + v] = _mm512_castsi512_si256(both);
-      planes[16 * half + 8 + v] = _mm512_extracti64x4_epi64(both, 1);
+  for (int half = 0; half < 2; ++half) {
+    const __m512i both = _mm512_permutex2var_epi8(
+        _mm512_castps_si512(first), orders[half], _mm512_castps_si512(second));
+    planes[16 * half] = _mm512_castsi512_si256(both);
+    planes[16 * half + 8] = _mm512_extracti64x4_epi64(both, 1);
+  }
+}
+
+// kCount tables share each load of the codebook.
+template <int kCount>
+AQLM_VBMI inline void fill_together(const float* groups, int64_t size,
+                                    const float* codebook, float* tables,
+                                    int64_t stride) {
+  constexpr int kVectors = 16 / kCount;
+#pragma GCC unroll 1
+  for (int code = 0; code < kByteCodes; code += kVectors * kFloats) {
+    __m512 sums[kCount][kVectors] = {};
+    for (int64_t i = 0; i < size; ++i) {
+      const float* entries = &codebook[i * kByteCodes + code];
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) {
+        __m512 entry = _mm512_load_ps(&entries[v * kFloats]);
+        asm("" : "+v"(entry));  // Or compilers load it again for each table.
+#pragma GCC unroll 4
+        for (int t = 0; t < kCount; ++t) {
+          sums[t][v] =
+              _mm512_fmadd_ps(_mm512_set1_ps(groups[t * size + i]), entry, sums[t][v]);
+        }
+      }
     }
+#pragma GCC unroll 4
+    for (int t = 0; t < kCount; ++t) {
+      auto* planes = reinterpret_cast<__m256i*>(&tables[t * stride]) + code / 32;
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; v += 2) {
+        store_planes(sums[t][v], sums[t][v + 1], planes + v / 2);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+AQLM_VBMI void fill_planes(const float* groups, int64_t count, int64_t size,
+                           const float* codebook, float* tables, int64_t stride) {
+  int64_t t = 0;
+  for (; t + 4 <= count; t += 4) {
+    fill_together<4>(&groups[t * size], size, codebook, &tables[t * stride], stride);
+  }
+  for (; t < count; ++t) {
+    fill_together<1>(&groups[t * size], size, codebook, &tables[t * stride], stride);
   }
 }
 

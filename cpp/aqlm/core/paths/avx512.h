@@ -8,9 +8,10 @@ namespace aqlm::avx512 {
 // How far ahead of itself add_lookups fetches codes.
 inline constexpr int64_t kPrefetchBytes = 4096;
 
-// Computes a table as Tables does, and stores it as four planes of 256 bytes: the first
-// byte of every float, then the second, and so on.
-void fill_planes(const float* group, int64_t size, const float* codebook, float* table);
+// Computes tables as Tables does, and stores each as four planes of 256 bytes: the
+// first byte of every float, then the second, and so on.
+void fill_planes(const float* groups, int64_t count, int64_t size,
+                 const float* codebook, float* tables, int64_t stride);
 
 // Adds one tile's lookups to the sums of `blocks` blocks. The sums have room for an
 // even number of blocks, and are in an order of their own until put_in_order.

@@ -20,6 +20,7 @@ from executorch.runtime import Runtime
 from opsmith.aqlm import load_executorch_kernels
 from opsmith.aqlm.deployment import build_generator
 from opsmith.aqlm.hub import Scheme
+from opsmith.aqlm.threads import one_torch_thread
 from opsmith.paths import cache_dir
 from opsmith.upstream_log import silence_upstream
 
@@ -54,6 +55,7 @@ def peer_file(name: str, kind: str, checkpoint: Path) -> Path:
     return file
 
 
+@one_torch_thread()
 def speeds(files: dict[str, Path]) -> dict[str, list[float]]:
     """Return tokens a second, for a prompt and after it. The programs take turns."""
     programs = {name: Runtime.get().load_program(file) for name, file in files.items()}

@@ -178,6 +178,25 @@ def test_the_kernels_check_what_a_caller_passes(program, tokens, position, cause
         Program(program).feed(tokens, position)
 
 
+def test_torch_leaves_the_cores_to_a_program_and_gets_them_back(program, monkeypatch):
+    loaded, before, during = Program(program), torch.get_num_threads(), []
+    run_method = pte.LoadedMethod.__call__
+
+    def watched(*arguments):
+        during.append(torch.get_num_threads())
+        return run_method(*arguments)
+
+    monkeypatch.setattr(pte.LoadedMethod, "__call__", watched)
+    torch.set_num_threads(3)
+    try:
+        loaded.feed([1], 0)
+        with pytest.raises(pte.RunError):
+            loaded.feed([1], loaded.context)
+        assert (during, torch.get_num_threads()) == ([1, 1], 3)
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_export_refuses_before_it_works(aqlm, checkpoint, dense, tmp_path):
     out = tmp_path / "model.pte"
     assert (

@@ -13,6 +13,7 @@ from opsmith.aqlm.hub import load, load_dense, load_tokenizer, locate
 from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.errors import blaming
 from opsmith.aqlm.hub.locating import Source
+from opsmith.aqlm.threads import one_torch_thread
 from opsmith.errors import OpsmithError
 
 __all__ = ["Chat", "PromptError"]
@@ -120,6 +121,7 @@ class Chat:
             text.append(token)
             yield token
 
+    @one_torch_thread()
     def _choose(self, logits: torch.Tensor) -> int:
         if self._temperature == 0:
             return int(logits.argmax())

@@ -11,6 +11,7 @@ from opsmith.aqlm.deployment.exporting import FORMAT
 from opsmith.aqlm.extra import require_llm_extra
 from opsmith.aqlm.hub.locating import Source
 from opsmith.aqlm.operator import load_executorch_kernels
+from opsmith.aqlm.threads import one_torch_thread
 from opsmith.pte.running import load_methods
 
 _VERSION = "get_opsmith_format"
@@ -41,6 +42,7 @@ class Program:
         self._chunk: int = method("get_max_seq_len")()[0]
         self._forward = method("forward")
 
+    @one_torch_thread()
     def feed(self, tokens: list[int], position: int) -> torch.Tensor:
         """Run tokens, the first at ``position``, and return the last one's logits."""
         for chunk in torch.tensor(tokens).split(self._chunk):

@@ -18,7 +18,9 @@ def check(tensors, x):
     tensors["bias"].zero_()
     fast = AQLMLinear.from_codes(**tensors, precision="fast")(x)
     assert_near(fast, reference(x, **tensors), 0.015)
-    return (fast != AQLMLinear.from_codes(**tensors)(x)).float().mean()
+    # Two tokens are summed in the order of the fallback. One would be cut in halves.
+    exact = AQLMLinear.from_codes(**tensors)(torch.stack([x, x]))[0]
+    return (fast != exact).float().mean()
 
 
 @pytest.mark.parametrize("outlier", [1, 30, 1e4])

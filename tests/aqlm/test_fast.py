@@ -18,9 +18,10 @@ def check(tensors, x):
     tensors["bias"].zero_()
     fast = AQLMLinear.from_codes(**tensors, precision="fast")(x)
     assert_near(fast, reference(x, **tensors), 0.015)
-    # Two tokens are summed in the order of the fallback. One would be cut in halves.
-    exact = AQLMLinear.from_codes(**tensors)(torch.stack([x, x]))[0]
-    return (fast != exact).float().mean()
+    exact = AQLMLinear.from_codes(**tensors)
+    # Float tables have two orders: halves for one token, and the fallback's for two.
+    in_halves, whole = exact(x), exact(torch.stack([x, x]))[0]
+    return ((fast != in_halves) & (fast != whole)).float().mean()
 
 
 @pytest.mark.parametrize("outlier", [1, 30, 1e4])

@@ -10,11 +10,12 @@ from opsmith.aqlm.hub.embeddings import (
     to_bytes,
     to_nibbles,
 )
-from opsmith.aqlm.quantization import native, products
+from opsmith.aqlm.quantization import layer, native, products, triangular
 from opsmith.aqlm.quantization.codebooks import fit_codebooks, generic_codebooks
 from opsmith.aqlm.quantization.effort import EFFORTS
 from opsmith.aqlm.quantization.encoding import Hessian, encode, improve
 from opsmith.aqlm.quantization.layer import LayerQuantizer
+from opsmith.aqlm.quantization.moments import Moments
 from opsmith.aqlm.quantization.team import Team
 from opsmith.errors import OpsmithError
 
@@ -99,6 +100,45 @@ def test_onednn_gets_a_quick_kernel_for_a_slice(capfd):
         found = products.onednn_linear(x, weight)
     torch.testing.assert_close(found, x @ weight.T, atol=1e-4, rtol=0)
     assert ",ref" not in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("width", [8, 192, 513, 1100])
+def test_work_done_in_pieces_agrees_with_lapack_in_float64(width):
+    inputs, right = torch.randn(300, width), torch.randn(width, 7)
+    exact = (inputs.T @ inputs).double() + 100 * torch.eye(width)
+    matrix = 100 * torch.eye(width)
+    products.add_lower_triangle_(matrix, inputs)
+    products.mirror_lower_triangle_(matrix)
+    assert torch.equal(matrix, matrix.T)
+    torch.testing.assert_close(matrix.double(), exact, rtol=1e-5, atol=1e-3)
+
+    lower, inverse = torch.linalg.cholesky(matrix), exact.inverse()
+    solved = triangular.cholesky_solve(lower, right)
+    torch.testing.assert_close(solved, inverse.float() @ right, rtol=0, atol=1e-6)
+    diagonal = triangular.inverse_diagonal(lower)
+    torch.testing.assert_close(diagonal, inverse.diagonal().float(), rtol=1e-4, atol=0)
+
+
+def test_the_factor_holds_in_float32_when_all_inputs_move_together():
+    inputs = torch.randn(4000, 1) * torch.logspace(-3, 3, 512)
+    hessian = Hessian(Moments.collect([(inputs, inputs)], Team()).damped(), 8)
+    error = torch.randn(20, 512)
+    found = (error[:, hessian.columns] @ hessian.factor).square().sum(1)
+    exact = (error.double() @ hessian.matrix.double() * error).sum(1)
+    torch.testing.assert_close(found.double(), exact, rtol=1e-4, atol=0)
+
+
+def test_fitting_narrow_codebooks_to_a_sample_of_rows_loses_little(monkeypatch):
+    start = generic_codebooks(Scheme(4, 4), torch.Generator().manual_seed(0))
+    quantize = LayerQuantizer.starting_from(start, EFFORTS["quick"], Team())
+    weight, hessian = torch.randn(2048, 256), correlated(256)
+
+    def error():
+        return float(hessian.loss(weight - quantize(weight, hessian).weight()).sum())
+
+    whole = error()
+    monkeypatch.setattr(layer, "_FITTING_WEIGHTS", weight.numel() // 4)
+    assert whole != error() < 1.01 * whole
 
 
 def test_every_step_lowers_the_outputs_error(codebooks):

@@ -25,9 +25,9 @@ class Hessian:
         self.order = energy.argsort(descending=True, stable=True)
         self.columns = (self.order[:, None] * group + torch.arange(group)).flatten()
         backwards = self.columns.flip(0)
-        lower = torch.linalg.cholesky(matrix[backwards][:, backwards].double())
+        lower = torch.linalg.cholesky(matrix[backwards][:, backwards])
         #: Upper triangular, and ``factor @ factor.T`` is ``H`` in that order.
-        self.factor: Tensor = lower.float().flip(0, 1).contiguous()
+        self.factor: Tensor = lower.flip(0, 1).contiguous()
 
     def costs(self) -> Tensor:
         """Return what an error in each column costs, once later ones have made up for it."""

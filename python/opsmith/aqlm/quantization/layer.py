@@ -18,6 +18,7 @@ from opsmith.aqlm.quantization.reach import Reach
 from opsmith.aqlm.quantization.team import Team
 
 _IMPROVING_WIDTH = 8
+_FITTING_WEIGHTS = 2**21
 
 
 @dataclasses.dataclass
@@ -84,10 +85,12 @@ class LayerQuantizer:
         if self.reach:
             sizes = self.team.agree(self.reach.row_scales(weight, hessian.costs()))
         unit = (weight / sizes).nan_to_num(0)
-        codebooks = self.start
+        codebooks, fitting = self.start, self._fitting_rows(weight)
         for round_, width in enumerate(self.widths):
             codes = self._encode(unit, codebooks, hessian, width)
-            codebooks = fit_codebooks(unit, sizes, codes, codebooks, hessian)
+            codebooks = fit_codebooks(
+                unit[fitting], sizes[fitting], codes[fitting], codebooks, hessian
+            )
             if round_ == 0 and not self.reach:
                 codebooks = adopt_outliers(unit, codes, codebooks, hessian)
             codebooks = self.team.agree(codebooks)
@@ -100,6 +103,11 @@ class LayerQuantizer:
             ),
         )
         return Coded(codes, codebooks, _fit_scales(weight, codes, codebooks, hessian))
+
+    def _fitting_rows(self, weight: Tensor) -> slice:
+        """A sample fits narrow codebooks. Wide ones have entries that few groups use."""
+        step = weight.numel() // _FITTING_WEIGHTS if self.reach else 1
+        return slice(None, None, max(1, step))
 
     def _encode(
         self, unit: Tensor, codebooks: Tensor, hessian: Hessian, width: int

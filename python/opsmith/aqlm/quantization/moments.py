@@ -6,8 +6,14 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from opsmith.aqlm.quantization.products import add_lower_triangle_, correlate, linear
+from opsmith.aqlm.quantization.products import (
+    add_lower_triangle_,
+    correlate,
+    linear,
+    mirror_lower_triangle_,
+)
 from opsmith.aqlm.quantization.team import Team
+from opsmith.aqlm.quantization.triangular import cholesky_solve, inverse_diagonal
 from opsmith.errors import OpsmithError
 
 _LARGEST_BALANCE = 32.0
@@ -32,7 +38,7 @@ class Moments:
             tokens += len(inputs)
             add_lower_triangle_(second, inputs)
             drift = correlate(gap, inputs).add_(drift)
-        second = second.tril() + second.tril(-1).T
+        mirror_lower_triangle_(second)
         second, drift = team.sum_(second), team.sum_(drift)
         if not (second.isfinite().all() and drift.isfinite().all()):
             raise OpsmithError("The model's activations overflow float32.")
@@ -46,19 +52,20 @@ class Moments:
         """
         diagonal = self.second.diagonal()
         share = caution * (0.03 + len(diagonal) / self.tokens)
+        damped = self.second.clone()
         # The median speaks for inputs that this text happens to leave silent.
-        return self.second + torch.diag(share * (diagonal + diagonal.median() + 1e-6))
+        damped.diagonal().add_(share * (diagonal + diagonal.median() + 1e-6))
+        return damped
 
     def correction(self) -> Tensor:
         """Return the matrix that best predicts the drift from the inputs."""
         lower = torch.linalg.cholesky(self.damped(caution=2.0))
-        return torch.cholesky_solve(self.drift.T, lower).T
+        return cholesky_solve(lower, self.drift.T).T
 
 
 def column_costs(hessian: Tensor) -> Tensor:
     """Error feedback repairs as much of a column's error as the others can predict."""
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian))
-    return inverse.diagonal().reciprocal()
+    return inverse_diagonal(torch.linalg.cholesky(hessian)).reciprocal()
 
 
 def balance(weight: Tensor, cost: Tensor, sharing: Tensor | None = None) -> Tensor:

@@ -33,6 +33,15 @@ def add_lower_triangle_(total: Tensor, x: Tensor) -> None:
         total[first:end, :end] += correlate(x[..., first:end], x[..., :end])
 
 
+def mirror_lower_triangle_(matrix: Tensor) -> None:
+    """Make a matrix symmetric, in strips: transposing all of it misses the cache."""
+    for first in range(0, len(matrix), _STRIP_ROWS):
+        strip = slice(first, first + _STRIP_ROWS)
+        matrix[:first, strip] = matrix[strip, :first].T
+        corner = matrix[strip, strip]
+        corner.copy_(corner.tril() + corner.tril(-1).T)
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:

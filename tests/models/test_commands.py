@@ -53,6 +53,21 @@ def test_each_turn_is_what_transformers_would_generate(both):
         assert [turn["role"][0] for turn in chat.messages] == list("suaua")
 
 
+def test_a_tokenizers_wish_to_strip_spaces_is_ignored(dense, tmp_path, monkeypatch):
+    # SmolLM3 sets the first. Without the second, transformers warns in mid-reply.
+    settings = (
+        "clean_up_tokenization_spaces",
+        "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
+    )
+    file = shutil.copytree(dense, tmp_path / "dense") / "tokenizer_config.json"
+    file.write_text(
+        json.dumps(json.loads(file.read_bytes()) | dict.fromkeys(settings, True))
+    )
+    reply = "Run ls . if x != y"
+    monkeypatch.setattr(Chat, "_continue", lambda *_: byte_tokenizer().encode(reply))
+    assert "".join(Chat(file.parent).reply("Hi")) == reply
+
+
 def test_chat_reads_turns_from_standard_input(aqlm, both):
     words = ("--max-tokens", 6, "--temperature", 1)
     first, second = (

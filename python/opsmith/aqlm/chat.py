@@ -93,7 +93,10 @@ class Chat:
         tokens, shown, text = [], "", ""
         for token in self._continue(prompt, max_tokens):
             tokens.append(token)
-            text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+            # The clean-up would remove spaces that have been shown already.
+            text = self._tokenizer.decode(
+                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
             # A character may take several tokens, and is shown once it is whole.
             if len(whole := text.rstrip("\ufffd")) > len(shown):
                 yield whole[len(shown) :]

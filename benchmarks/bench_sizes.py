@@ -6,11 +6,14 @@ and --keep names a folder to use again.
 """
 
 import argparse
+import itertools
 import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from bench_generation import PROMPT, STEPS, speeds
@@ -33,25 +36,43 @@ MODELS = {
     "3B": "HuggingFaceTB/SmolLM3-3B",
 }
 CASES = ("135M:4x4", "135M:6x4", "360M:6x4")
-QUESTIONS = ("Why is the sky blue?", "What is the capital of Australia?")
+QUESTIONS = (
+    "Why is the sky blue?",
+    "What is the capital of Australia?",
+    "What is 17 + 26?",
+    "Write a Python function that reverses a string. Give only the code.",
+)
 SYSTEM = {MODELS["3B"]: "/no_think"}  # Or it reasons at length before it answers.
 WINDOWS = 4
+
+
+class Measured(NamedTuple):
+    program: Path
+    perplexity: float
+    #: The perplexity of the model in float32.
+    original: float
+    cost: Cost
 
 
 def model_of(case: str) -> str:
     return MODELS[case.partition(":")[0]]
 
 
-def quantized(case: str, folder: Path) -> tuple[Path, Cost]:
-    out, record = (folder / (case.replace(":", "-") + end) for end in ("", ".json"))
+def kept(record: Path, measure: Callable[[], Any]) -> Any:
+    """Measure once for each folder, so that an interrupted run loses little."""
     if not record.exists():
-        cost = cost_of(
-            *(sys.executable, "-m", "opsmith", "aqlm", "quantize", model_of(case), out),
-            *("--scheme", case.partition(":")[2]),
-            *("--calibration", folder / "calibration.txt"),
-        )
-        record.write_text(json.dumps(cost))
-    return out, Cost(*json.loads(record.read_text()))
+        record.write_text(json.dumps(measure()))
+    return json.loads(record.read_text())
+
+
+def quantized(case: str, folder: Path) -> tuple[Path, Cost]:
+    out = folder / case.replace(":", "-")
+    command = (
+        *(sys.executable, "-m", "opsmith", "aqlm", "quantize", model_of(case), out),
+        *("--scheme", case.partition(":")[2]),
+        *("--calibration", folder / "calibration.txt"),
+    )
+    return out, Cost(*kept(Path(f"{out}.json"), lambda: cost_of(*command)))
 
 
 def held_out(model: str, text: str) -> torch.Tensor:
@@ -60,39 +81,60 @@ def held_out(model: str, text: str) -> torch.Tensor:
     return token_windows(load_tokenizer(model), half, TOKENS, WINDOWS, spread=True)
 
 
-@torch.no_grad()
-def row(case: str, text: str, folder: Path) -> str:
+def original_perplexity(case: str, text: str, folder: Path) -> float:
     model = model_of(case)
+    record = folder / f"{model.partition('/')[2]}.perplexity.json"
     windows = held_out(model, text)
-    base = perplexity(load_dense(model, torch.float32), windows)
+    return kept(record, lambda: perplexity(load_dense(model, torch.float32), windows))
+
+
+@torch.no_grad()
+def measure(case: str, text: str, folder: Path) -> Measured:
+    model = model_of(case)
     checkpoint, cost = quantized(case, folder)
-    stored = Weights(locate(model))
+    score = kept(
+        Path(f"{checkpoint}.perplexity.json"),
+        lambda: perplexity(load(checkpoint, precision="fast"), held_out(model, text)),
+    )
+    program = Path(f"{checkpoint}.pte")
+    if not program.exists():
+        export(checkpoint, program, precision="fast")
+    return Measured(program, score, original_perplexity(case, text, folder), cost)
+
+
+def row(case: str, found: Measured, rate: float) -> str:
+    stored, cost = Weights(locate(model_of(case))), found.cost
     weights = sum(
         torch.Size(shape).numel()
         for name, shape in stored.shapes.items()
         if "proj" in name
     )
-    score = perplexity(load(checkpoint, precision="fast"), windows)
-    file = export(checkpoint, f"{checkpoint}.pte", precision="fast", overwrite=True)
-    for question in QUESTIONS:
-        answer = "".join(Chat(file, system=SYSTEM.get(model)).reply(question, 40))
-        print(f"{case}: {answer!r}", flush=True)
-    _, rate = speeds({case: file}, windows[0, : PROMPT + STEPS], rounds=5)[case]
     return (
-        f"| {case} | {file.stat().st_size / 1e6:.0f} | "
-        f"{score:.1f} ({score / base:.2f}×) | {rate:.1f} | "
-        f"{cost.cpu_seconds / 60:.1f} | {1e6 * cost.cpu_seconds / weights:.2f} | "
-        f"{cost.peak_bytes / 1e9:.1f} ({cost.peak_bytes / stored.file_bytes:.2f}×) |"
+        f"| {case} | {found.program.stat().st_size / 1e6:.0f} | "
+        f"{found.perplexity:.1f} ({found.perplexity / found.original:.2f}×) | "
+        f"{rate:.1f} | {cost.cpu_seconds / 60:.1f} | "
+        f"{1e6 * cost.cpu_seconds / weights:.2f} | "
+        f"{cost.peak_bytes / 1e9:.1f} ({cost.peak_bytes / stored.file_bytes:.2f}×) |\n"
+        f"| original | {stored.file_bytes / 1e6:.0f} | {found.original:.1f} | | | | |"
     )
 
 
 def main(text: str, cases: list[str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     split_texts(text, folder)
-    rows = [row(case, text, folder) for case in cases]
+    found = {case: measure(case, text, folder) for case in cases}
+    programs = {case: each.program for case, each in found.items()}
+    for case, question in itertools.product(cases, QUESTIONS):
+        chat = Chat(programs[case], system=SYSTEM.get(model_of(case)))
+        print(f"{case}: {''.join(chat.reply(question, 48))!r}", flush=True)
+    # Any ids take the same time, and these are in every vocabulary.
+    rates = speeds(programs, torch.arange(PROMPT + STEPS), rounds=5)
     print(
         "\n| Case | MB | Perplexity | Tokens/s | CPU minutes | µs a weight | Peak GB |"
     )
-    print("|---|--:|--:|--:|--:|--:|--:|", *rows, sep="\n")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for case in cases:
+        print(row(case, found[case], rates[case][1]))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ INSTALLED := $(VENV)/installed
 
 # Passed through the environment, so that the shell treats their values as text.
 export ONLY JOBS PYTHON TORCH_INDEX TORCH EXECUTORCH
+# Container images set this. Each of hundreds of processes would then compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 SPHINX := $(PY) -m sphinx -c . source -W --doctree-dir
 WRITE_NOTEBOOKS := $(SPHINX) _build/lab/doctrees _build/lab/html -q -D tutorial_run=0

@@ -94,6 +94,25 @@ def test_the_time_of_each_activity_is_told_apart(tmp_path):
     assert wanted.items() <= found.items()
 
 
+def test_measuring_leaves_a_functions_locals_to_its_own_thread():
+    code = """
+import threading, time
+class Guard:
+    def __del__(self):
+        freed_in.append(threading.current_thread().name)
+def guarded():
+    guard = Guard()
+    time.sleep(0.2)
+freed_in = []
+for _ in range(3):
+    guarded()
+print(*freed_in)
+"""
+    measure = (sys.executable, ROOT / "scripts/measure_time.py")
+    result = run(*measure, sys.executable, "-c", code)
+    assert result.stdout.splitlines()[0].split() == ["MainThread"] * 3
+
+
 def test_the_workflow_passes_actionlint(require):
     require("program:actionlint")
     result = run("actionlint", *ROOT.glob(".github/workflows/*.yml"))

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from types import FrameType
+from types import CodeType
 
 _INTERVAL = 0.05
 # A stack counts as the first of these that it passes through.
@@ -36,12 +36,12 @@ def _sample(log: int, thread: int) -> None:
         ended = times.children_user + times.children_system - children
         children += ended
         compilers = ended if activity == "compiling" else 0.0
-        frame = sys._current_frames().get(thread)
-        activity = _activity(frame)
+        stack = _stack_of(thread)
+        activity = _activity(stack)
         used = time.process_time() - own
         own += used
         # A tutorial that waits for its turn to run alone is taking no one's time.
-        is_parked = frame and frame.f_code.co_name == "when_ordered"
+        is_parked = stack and stack[0].co_name == "when_ordered"
         if not is_parked and (job := _job()):
             sample = [job, time.time(), activity, used, compilers]
             os.write(log, json.dumps(sample).encode() + b"\n")
@@ -55,13 +55,18 @@ def _job() -> str:
     return os.environ.get("OPSMITH_SITE_TUTORIAL", "the rest")
 
 
-def _activity(frame: FrameType | None) -> str:
-    files = []
+def _stack_of(thread: int) -> list[CodeType]:
+    """Keep no frame: its locals would be freed in this thread, PyTorch's guards too."""
+    frame, stack = sys._current_frames().get(thread), []
     while frame:
-        files.append(frame.f_code.co_filename)
+        stack.append(frame.f_code)
         frame = frame.f_back
-    stack = "\n".join(files)
+    return stack
+
+
+def _activity(stack: list[CodeType]) -> str:
+    files = "\n".join(code.co_filename for code in stack)
     for activity, signs in _ACTIVITIES.items():
-        if any(sign in stack for sign in signs):
+        if any(sign in files for sign in signs):
             return activity
     return "other"

@@ -62,7 +62,7 @@ upstream: | tools
 lint: $(INSTALLED)
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
-	$(PY) -m mypy
+	$(PY) -m mypy --num-workers 2
 	$(VENV)/bin/lint-imports --no-logo
 	@$(CPP_FILES) $(VENV)/bin/clang-format --dry-run --Werror {} +
 

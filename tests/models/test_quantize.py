@@ -19,6 +19,7 @@ from opsmith.aqlm.evaluation import evaluate
 from opsmith.aqlm.hub import CheckpointError, load_dense, load_tokenizer
 from opsmith.aqlm.hub.embeddings import from_bytes, to_nibbles
 from opsmith.aqlm.quantization import original, quantize, remembering
+from opsmith.aqlm.quantization.codebooks import generic_codebooks
 from opsmith.aqlm.text import read_text, token_windows
 
 # Small codebooks, which a tiny layer cannot simply memorize.
@@ -60,7 +61,22 @@ def finished(dense, tmp_path_factory):
     )
 
 
+@pytest.fixture
+def starting_codebooks_trained_once(monkeypatch):
+    """They are most of a tiny model's time, and only the scheme and seed decide them."""
+    trained = {}
+
+    def remembered(scheme, generator):
+        key = (scheme, generator.initial_seed())
+        if key not in trained:
+            trained[key] = generic_codebooks(scheme, generator)
+        return trained[key].clone()
+
+    monkeypatch.setattr("opsmith.aqlm.quantization.run.generic_codebooks", remembered)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("starting_codebooks_trained_once")
 def test_stock_transformers_gives_the_same_logits_for_each_family(tmp_path):
     families = (*FAMILIES, *NEWER_FAMILIES, "starcoder2", "gpt_neox")
     schemes = dict.fromkeys(families, "4x8") | {"llama-narrow": "8x4"}

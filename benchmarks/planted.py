@@ -43,7 +43,12 @@ PLANTED = [
                 "count / kLanes * kLanes",
                 "(count + kLanes - 1) / kLanes * kLanes",
             ),
-            ("leaky", "aligned loads", "aligned(4), ", ""),
+            (
+                "leaky",
+                "aligned loads",
+                "std::memcpy(&lanes, from, sizeof lanes);",
+                "lanes = *reinterpret_cast<const Vector*>(from);",
+            ),
             (
                 "center",
                 "scratch one item short",

@@ -1,11 +1,19 @@
 // A right kernel to make mistakes in: leaky_relu(x + y, slope), a vector at a time.
 #include "core/leaky.h"
 
+#include <cstring>
+
 namespace lab_ops::core::leaky {
 namespace {
 
 constexpr int64_t kLanes = 4;
-using Vector = float __attribute__((vector_size(16), aligned(4), may_alias));
+using Vector = float __attribute__((vector_size(16)));
+
+Vector load(const float* from) {
+  Vector lanes;
+  std::memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
 
 }  // namespace
 
@@ -20,9 +28,9 @@ void compute(Input x, Input y, double slope, Output out) {
   const int64_t whole = count / kLanes * kLanes;
   const float factor = slope;
   for (int64_t i = 0; i < whole; i += kLanes) {
-    const Vector sum = *reinterpret_cast<const Vector*>(x.data + i) +
-                       *reinterpret_cast<const Vector*>(y.data + i);
-    *reinterpret_cast<Vector*>(out.data + i) = sum > 0 ? sum : sum * factor;
+    const Vector sum = load(x.data + i) + load(y.data + i);
+    const Vector result = sum > 0 ? sum : sum * factor;
+    std::memcpy(out.data + i, &result, sizeof result);
   }
   for (int64_t i = whole; i < count; ++i) {
     const float sum = x.data[i] + y.data[i];

@@ -10,7 +10,7 @@ Stored* cached(const Attention& job, bool values, int64_t head, int64_t position
          ((values * job.key_heads + head) * job.context + position) * job.size;
 }
 
-void store(const Attention& job, bool values, int64_t head, int64_t position,
+void cache(const Attention& job, bool values, int64_t head, int64_t position,
            const float* from) {
   if (job.cache.type == FloatType::Float32) {
     std::copy_n(from, job.size, cached<float>(job, values, head, position));
@@ -27,11 +27,13 @@ void store(const Attention& job, bool values, int64_t head, int64_t position,
 AQLM_INLINE float soften(float* scores, int64_t count) {
   const float largest = *std::max_element(scores, scores + count);
   std::fill_n(scores + count, kLanes, -std::numeric_limits<float>::infinity());
-  Vector total = {};
+  Vector total = {}, part;
   for (int64_t i = 0; i < count; i += kLanes) {
-    vector_at(scores + i) -= largest;
-    exponentiate(vector_at(scores + i));
-    total += vector_at(scores + i);
+    load(scores + i, part);
+    part -= largest;
+    exponentiate(part);
+    store(part, scores + i);
+    total += part;
   }
   return sum(total);
 }
@@ -46,7 +48,7 @@ AQLM_INLINE void mix(const float* weights, int64_t count, const Stored* values,
       sums[v] += weights[at] * part;
     }
   }
-  for (int v = 0; v < kVectors; ++v) vector_at(out + v * kLanes) = sums[v] * factor;
+  for (int v = 0; v < kVectors; ++v) store(sums[v] * factor, out + v * kLanes);
 }
 
 // kSize is the size of a head if it is known when compiling, or else 0.
@@ -126,8 +128,8 @@ void remember(const Attention& job, float* scratch, float* out) {
     for (int64_t head = 0; head < job.key_heads; ++head) {
       const int64_t at = (token * job.key_heads + head) * job.size;
       rotate(job.keys + at, key);
-      store(job, false, head, position, key);
-      store(job, true, head, position, job.values + at);
+      cache(job, false, head, position, key);
+      cache(job, true, head, position, job.values + at);
     }
   }
 }

@@ -16,9 +16,10 @@ AQLM_INLINE void gate_range(Activation activation, const float* gate, const floa
                             Range elements, float* out) {
   int64_t i = elements.first;
   for (; i + kLanes <= elements.end; i += kLanes) {
-    Vector x = vector_at(gate + i);
+    Vector x, factor;
+    load(gate + i, x), load(up + i, factor);
     activate(activation, x);
-    vector_at(out + i) = x * vector_at(up + i);
+    store(x * factor, out + i);
   }
   for (; i < elements.end; ++i) {
     Vector x = Vector{} + gate[i];

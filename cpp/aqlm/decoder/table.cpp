@@ -84,7 +84,7 @@ AQLM_WIDE void project_avx2(const ByteTable& table, const float* x, Range rows,
         }
         const Vector weights = _mm256_cvtepi32_ps(eight);
         const Vector product =
-            (kNibbles ? weights + half : weights) * vector_at(inputs + i);
+            (kNibbles ? weights + half : weights) * _mm256_loadu_ps(inputs + i);
         sums = i ? sums + product : product;
       }
       total += sums * scales[static_cast<uint8_t>(table.exponents[at])];

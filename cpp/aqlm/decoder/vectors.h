@@ -17,19 +17,17 @@
 namespace aqlm::decoder {
 
 // Vectors go by reference: by value, the calling convention would depend on the target.
-typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
-typedef int32_t Integers __attribute__((vector_size(32), aligned(4), may_alias));
+typedef float Vector __attribute__((vector_size(32)));
+typedef int32_t Integers __attribute__((vector_size(32)));
 
-AQLM_INLINE const Vector& vector_at(const float* from) {
-  return *reinterpret_cast<const Vector*>(from);
-}
-
-AQLM_INLINE Vector& vector_at(float* from) {
-  return *reinterpret_cast<Vector*>(from);
-}
-
+// Floats are copied in and out, since they need not be aligned as a vector is. A typedef
+// with a lower alignment does not serve: Clang drops it from a reference.
 AQLM_INLINE void load(const float* from, Vector& to) {
-  to = vector_at(from);
+  std::memcpy(&to, from, sizeof to);
+}
+
+AQLM_INLINE void store(const Vector& from, float* to) {
+  std::memcpy(to, &from, sizeof from);
 }
 
 // Only for finite numbers, and slow for subnormal ones: the KV cache holds neither.
@@ -47,11 +45,11 @@ AQLM_INLINE float sum(const Vector& v) {
 
 template <typename Stored>
 AQLM_INLINE float dot(const float* a, const Stored* b, int64_t count) {
-  Vector sums = {}, part;
+  Vector sums = {}, left, right;
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    load(b + i, part);
-    sums += vector_at(a + i) * part;
+    load(a + i, left), load(b + i, right);
+    sums += left * right;
   }
   float total = sum(sums);
   for (; i < count; ++i) total += a[i] * widen(b[i]);

@@ -14,7 +14,7 @@ namespace quantizer {
 namespace {
 
 constexpr int kLanes = 8;
-typedef float Floats __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 
 // A distance carries its beam and its entry in its lowest bits.
@@ -24,6 +24,12 @@ INLINE uint32_t tag_of(float distance) {
   uint32_t bits;
   std::memcpy(&bits, &distance, sizeof bits);
   return bits & kTagMask;
+}
+
+// By copying, since a row need not be aligned as a vector is.
+INLINE void load_row(const float* row, Floats& low, Floats& high) {
+  std::memcpy(&low, row, sizeof low);
+  std::memcpy(&high, row + kLanes, sizeof high);
 }
 
 // kSize is the group size if it is known when compiling, or else 0.
@@ -41,18 +47,18 @@ struct NarrowSearcher {
   template <int kCount>
   INLINE void scan(int64_t book, int live) {
     const float* table = job.table + book * kTableTile * (size() + 1);
-    const auto row = [&](int64_t i, int half) -> const Floats& {
-      return *reinterpret_cast<const Floats*>(table + i * kTableTile + half * kLanes);
-    };
     Floats nearest[kCount];
     for (Floats& each : nearest) each = Floats{} + std::numeric_limits<float>::max();
     Bits tags = {0, 1, 2, 3, 4, 5, 6, 7};
     for (int beam = 0; beam < live; ++beam) {
       const float* rest = rests[book % 2][beam];
       const float norm = distances[book][beam];
-      Floats sums[] = {row(size(), 0) + norm, row(size(), 1) + norm};
+      Floats low, high;
+      load_row(table + size() * kTableTile, low, high);
+      Floats sums[] = {low + norm, high + norm};
       for (int64_t i = 0; i < size(); ++i) {
-        sums[0] += rest[i] * row(i, 0), sums[1] += rest[i] * row(i, 1);
+        load_row(table + i * kTableTile, low, high);
+        sums[0] += rest[i] * low, sums[1] += rest[i] * high;
       }
       for (const Floats& sum : sums) {
         Floats rising =

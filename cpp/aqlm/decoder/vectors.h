@@ -20,8 +20,8 @@ namespace aqlm::decoder {
 typedef float Vector __attribute__((vector_size(32)));
 typedef int32_t Integers __attribute__((vector_size(32)));
 
-// Floats are copied in and out, since they need not be aligned as a vector is. A typedef
-// with a lower alignment does not serve: Clang drops it from a reference.
+// Floats are copied in and out, since they need not be aligned as a vector is. A
+// typedef with a lower alignment does not serve: Clang drops it from a reference.
 AQLM_INLINE void load(const float* from, Vector& to) {
   std::memcpy(&to, from, sizeof to);
 }

@@ -3,9 +3,10 @@
 An element is right if it is near the reference's, or if the reference in float64 moves
 about as far when its inputs are nudged by a few roundings. That is backward error
 analysis. It excuses cancellation, and a tie that could go either way, and nothing else.
+What a long sum can lose beyond that is measured, in summing.py.
 """
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -20,13 +21,13 @@ from opsmith.check.context.comparing import (
     unlike,
     widened,
 )
+from opsmith.check.context.summing import EPSILON, Sums, sums_behind
 from opsmith.check.variations.call import Call, Kind, seeded
 
 #: Gives a call's outputs, or None if it is not valid.
 Reference = Callable[[Call], Outputs | None]
 
 _NUDGES = 8
-_EPSILON = torch.finfo(torch.float32).eps
 _NON_FINITE = (Kind.NAN, Kind.INFINITY)
 
 
@@ -68,16 +69,29 @@ class _SecondOpinion:
     def is_shape_unstable(self, name: str, expected: torch.Tensor) -> bool:
         return self._call.kind is not Kind.SAMPLE and any(
             other.shape != expected.shape
-            for pair in self._nudged(name, 1)
+            for pair in self._nudged(name, Sums())
             for other in pair
         )
 
     def unexplained(
         self, name: str, actual: torch.Tensor, expected: torch.Tensor
     ) -> torch.Tensor:
-        kind, terms = self._call.kind, self._terms(expected)
-        # A sum from left to right, which is a right way, can lose this much.
-        tolerance = max(self._tolerance, terms * _EPSILON / 4)
+        wrong = self._beyond(Sums(), name, actual, expected)
+        if not wrong.any():
+            return wrong
+        tensors = filter(is_inexact, (expected, *self._call.tensors.values()))
+        coarsest = max((torch.finfo(t.dtype).eps for t in tensors), default=EPSILON)
+        output = functools.partial(self._output, name)
+        sums = sums_behind(wrong, output, self._wide, min(coarsest, EPSILON))
+        if sums == Sums():
+            return wrong
+        return wrong & self._beyond(sums, name, actual, expected)
+
+    def _beyond(
+        self, sums: Sums, name: str, actual: torch.Tensor, expected: torch.Tensor
+    ) -> torch.Tensor:
+        """Mark the elements that are further off than these sums and a few roundings."""
+        kind, tolerance = self._call.kind, max(self._tolerance, sums.of_result)
         wrong = apart(actual, expected, tolerance)
         exact = torch.as_tensor((self._exact or {}).get(name, expected)).detach()
         exact = exact if exact.shape == expected.shape else expected
@@ -95,9 +109,9 @@ class _SecondOpinion:
             error -= allowance(expected, tolerance)
             error -= 2 * (widened(expected) - exact).abs().nan_to_num(0, 0, 0)
             # What would be lost in rounding beside values near 1, as in exp(x) - 1.
-            error -= 4 * _EPSILON * (kind is Kind.TINY)
+            error -= 4 * EPSILON * (kind is Kind.TINY)
             wrong &= ~(error <= 0)
-        for pair in self._nudged(name, terms) if wrong.any() else ():
+        for pair in self._nudged(name, sums) if wrong.any() else ():
             if any(other.shape != exact.shape for other in pair):
                 continue
             if error is None:
@@ -116,12 +130,11 @@ class _SecondOpinion:
         given = sum(int(t.isinf().sum()) for t in self._call.tensors.values())
         return int(result.isinf().sum()) > given
 
-    def _terms(self, result: torch.Tensor) -> int:
-        """Guess how many numbers are added up for one element."""
-        sizes = [size for t in self._call.tensors.values() for size in t.shape]
-        return max(1, *sizes, self._call.elements // max(result.numel(), 1))
+    def _output(self, name: str, call: Call) -> torch.Tensor | None:
+        outputs = self._reference(call) or {}
+        return torch.as_tensor(outputs[name]).detach() if name in outputs else None
 
-    def _nudged(self, name: str, terms: int) -> Iterator[list[torch.Tensor]]:
+    def _nudged(self, name: str, sums: Sums) -> Iterator[list[torch.Tensor]]:
         """Yield one output for inputs that were nudged at random, and the opposite way."""
         generator, given = seeded(), self._call.tensors
         for _ in range(_NUDGES):
@@ -130,17 +143,13 @@ class _SecondOpinion:
                     2 * torch.rand(t.shape, generator=generator, dtype=torch.float64)
                     - 1
                 )
-                * _rounding(t.dtype, terms)
+                * _rounding(t.dtype, sums)
                 for n, t in given.items()
                 if is_inexact(t)
             }
-            pair = [self._reference(self._moved(steps, sign)) for sign in (1, -1)]
-            if all(outputs and name in outputs for outputs in pair):
-                yield [
-                    torch.as_tensor(outputs[name]).detach()
-                    for outputs in pair
-                    if outputs
-                ]
+            pair = [self._output(name, self._moved(steps, sign)) for sign in (1, -1)]
+            if all(output is not None for output in pair):
+                yield [output for output in pair if output is not None]
 
     def _moved(self, steps: dict[str, torch.Tensor], sign: int) -> Call:
         return self._wide.mapped(
@@ -148,7 +157,7 @@ class _SecondOpinion:
         )
 
 
-def _rounding(dtype: torch.dtype, terms: int) -> float:
+def _rounding(dtype: torch.dtype, sums: Sums) -> float:
     """The 16-bit floats are stored coarsely, and added up in float32."""
     epsilon = torch.finfo(dtype).eps
-    return epsilon + min(epsilon, _EPSILON) * max(4, math.sqrt(terms))
+    return epsilon + max(4 * min(epsilon, EPSILON), sums.of_inputs)

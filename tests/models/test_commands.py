@@ -95,6 +95,23 @@ def test_a_prompt_beyond_the_context_is_refused(aqlm, both):
         assert "context is full" in aqlm("chat", source, "--prompt", "x" * 105).stderr
 
 
+def test_a_line_beyond_the_context_is_refused_and_the_conversation_goes_on(aqlm, both):
+    for source in both:
+        words = ("chat", source, "--max-tokens", 4, "--temperature", 1)
+        result = aqlm(*words, stdin=f"Hi\n{'x' * 200}\nWhy?")
+        assert result.stdout == aqlm(*words, stdin="Hi\nWhy?").stdout
+        assert result.stderr.count("That line is left out") == 1
+
+
+@pytest.mark.parametrize("option", ["--prompt", "--system"])
+def test_a_byte_that_is_not_utf_8_reads_as_the_replacement(aqlm, both, option):
+    words = ("chat", both[1], "--max-tokens", 6, option)
+    odd, clean = (
+        aqlm(*words, f"caf{letter}", stdin="Hi").stdout for letter in "\udce9\ufffd"
+    )
+    assert odd == clean
+
+
 @pytest.mark.parametrize(
     "words", ["quantize . out", "chat model.pte", "export . m.pte"]
 )

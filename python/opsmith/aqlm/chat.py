@@ -1,6 +1,7 @@
 """A conversation with a checkpoint, or with an exported program."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ class Chat:
             raise PromptError(f"{source} has no chat template, so no system message.")
         #: The turns so far, as transformers writes them.
         self.messages = (
-            [] if system is None else [{"role": "system", "content": system}]
+            [] if system is None else [{"role": "system", "content": _valid(system)}]
         )
         #: Why the last reply stopped: ``"end"``, ``"max_tokens"`` or ``"context"``.
         self.stop_reason: str | None = None
@@ -65,6 +66,7 @@ class Chat:
 
     def prompt_ids(self, message: str) -> list[int]:
         """Return the tokens that the model reads before it replies to ``message``."""
+        message = _valid(message)
         if not self._tokenizer.chat_template:
             return list(self._tokenizer.encode(message, verbose=False))
         with blaming("The model's chat template refused the conversation"):
@@ -86,8 +88,10 @@ class Chat:
             raise PromptError("The message is empty.")
         prompt = self.prompt_ids(message)
         if len(prompt) > self._model.context:
+            has_history = self.messages and self._tokenizer.chat_template
+            what = "With the turns so far, the" if has_history else "The"
             raise PromptError(
-                f"The prompt has {len(prompt)} tokens, but the model's context is "
+                f"{what} prompt has {len(prompt)} tokens, but the model's context is "
                 f"{self._model.context}."
             )
         tokens, shown, text = [], "", ""
@@ -103,7 +107,7 @@ class Chat:
                 shown = whole
         if rest := text[len(shown) :]:
             yield rest
-        self.messages.append({"role": "user", "content": message})
+        self.messages.append({"role": "user", "content": _valid(message)})
         self.messages.append({"role": "assistant", "content": text})
 
     def _continue(self, prompt: list[int], max_tokens: int) -> Iterator[int]:
@@ -130,6 +134,11 @@ class Chat:
             return int(logits.argmax())
         chances = ((logits - logits.max()).double() / self._temperature).softmax(0)
         return int(chances.multinomial(1, generator=self._generator))
+
+
+def _valid(message: str) -> str:
+    """Bytes that are not UTF-8 reach an argument as characters that no tokenizer takes."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", message)
 
 
 class _Checkpoint:

@@ -53,13 +53,19 @@ def chat(
 
     Without --prompt, each line of standard input is a turn of one conversation.
     """
-    from opsmith.aqlm.chat import Chat
+    from opsmith.aqlm.chat import Chat, PromptError
 
     with refusing_bad_input():
         conversation = Chat(model, system=system, temperature=temperature, seed=seed)
         for message in _lines() if prompt is None else [prompt]:
-            for piece in conversation.reply(_valid(message), max_tokens):
-                click.echo(piece, nl=False)
+            try:
+                for piece in conversation.reply(message, max_tokens):
+                    click.echo(piece, nl=False)
+            except PromptError as error:
+                if prompt is not None:
+                    raise
+                click.echo(f"Error: {error} That line is left out.", err=True)
+                continue
             click.echo()
             if note := _CUT_SHORT.get(conversation.stop_reason or ""):
                 click.echo(note, err=True)
@@ -73,8 +79,3 @@ def _lines() -> Iterator[str]:
             return
         if message := line.decode("utf-8-sig", "replace").strip():
             yield message
-
-
-def _valid(message: str) -> str:
-    """Bytes that are not UTF-8 reach an argument as characters that no tokenizer takes."""
-    return message.encode(errors="surrogateescape").decode(errors="replace")

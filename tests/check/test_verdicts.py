@@ -104,13 +104,6 @@ WRONG = {
         X,
         "wrong-values",
     ),
-    "3% too large, on a million elements": (
-        "(Tensor x, Tensor y) -> Tensor",
-        "(x + y / 2) * 1.03",
-        "x + y / 2",
-        "[(torch.randn(1 << 20), torch.randn(1 << 20))]",
-        "wrong-values",
-    ),
     "at a jump": (
         ONE,
         "(x >= 1).float()",

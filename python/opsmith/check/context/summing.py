@@ -101,11 +101,15 @@ def _count_terms(elements: torch.Tensor, output: Output, call: Call) -> int:
         lambda _, t: changed(t, 0.5, _FINE_STEP) if is_inexact(t) else t
     )
     step = _FINE_STEP if share_moved(finely) else _COARSE_STEP
-    while terms > _FEW_TERMS:
-        if sum(probe(4 / terms) for _ in range(_PROBES)) > 1:
-            return terms
-        terms //= 4
-    return 1
+
+    def has_as_many_as(count: int) -> bool:
+        return sum(probe(4 / count) for _ in range(_PROBES)) > 1
+
+    # Most operators have no long sum, which the smallest count shows at once.
+    counts = [terms >> bits for bits in range(0, 64, 2) if terms >> bits > _FEW_TERMS]
+    if not has_as_many_as(counts[-1]):
+        return 1
+    return next(filter(has_as_many_as, counts[:-1]), counts[-1])
 
 
 def _loss(rows: torch.Tensor) -> float:

@@ -39,19 +39,21 @@ def time_watch(kernel: Path) -> float:
     command = [*OPSMITH, "check", "--watch", kernel.parts[0]]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
 
-        def await_success() -> None:
+        def await_success(*words: str) -> None:
             assert watch.stdout
-            while "All is well" not in (line := watch.stdout.readline()):
+            while not (line := watch.stdout.readline()).startswith(words):
                 if not line or line.startswith("failed"):
                     raise RuntimeError("the check failed")
 
         rounds: list[float] = []
         try:
-            await_success()
             for _ in range(EDITS):
+                await_success("Watching")
                 time.sleep(5)  # As long as the quickest edit by hand.
                 edit_kernel(kernel)
-                rounds.append(seconds(await_success))
+                rounds.append(
+                    seconds(lambda: await_success("All is well", "That passed"))
+                )
         finally:
             watch.terminate()
     return statistics.median(rounds)

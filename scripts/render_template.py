@@ -6,8 +6,8 @@ from pathlib import Path
 from opsmith import cpp_dir
 from opsmith.scaffold import sync_project
 from opsmith.scaffold.entries import Request
-from opsmith.scaffold.files import write_files
 from opsmith.scaffold.writing import TEMPLATE_SCHEMA, plan_new
+from opsmith.system.transaction import write_files
 
 
 def link_common(project: Path) -> set[str]:

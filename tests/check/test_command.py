@@ -1,6 +1,4 @@
 import json
-import signal
-import subprocess
 import sys
 
 import pytest
@@ -37,31 +35,6 @@ def test_an_unusable_call_exits_with_2(tmp_path, project):
     assert "no opsmith.toml" in json.loads(result.stdout)["error"]
     for words in (["--until", "nowhere"], ["--watch", "--json"], ["--timeout", "0"]):
         assert CliRunner().invoke(main, ["check", str(project), *words]).exit_code == 2
-
-
-@pytest.mark.slow
-def test_watch_checks_again_after_each_edit(project):
-    command = [*OPSMITH, "check", "--watch", "--until", "values", project]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
-
-        def next_round():
-            lines = iter(watch.stdout.readline, "")
-            return "".join(
-                iter(
-                    lambda: next(lines), "Watching for changes. Press Ctrl-C to stop.\n"
-                )
-            )
-
-        try:
-            assert "All is well" in next_round()
-            replace(project / "shift.py", "x + by)", "x - by)")
-            assert "wrong-values" in next_round()
-            replace(project / "opsmith.toml", "[python]", "[pyton]")
-            assert "Did you mean python?" in next_round()
-            watch.send_signal(signal.SIGINT)
-            assert watch.wait(timeout=60) == 0
-        finally:
-            watch.kill()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

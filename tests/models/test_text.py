@@ -50,9 +50,17 @@ def test_encodings_and_line_ends(tmp_path, text, encoding, newline):
     assert read_text(tmp_path / "text") == text
 
 
-def test_a_file_that_was_cut_inside_a_character(tmp_path):
+def test_a_file_that_was_cut_inside_a_character(tmp_path, caplog):
     (tmp_path / "text").write_bytes(f"{FRENCH}é".encode()[:-1])
     assert read_text(tmp_path / "text") == FRENCH
+    assert "ends with part of a character" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["\ufeffÉté ", FRENCH, RUSSIAN], ids=len)
+def test_a_byte_that_does_not_fit_the_rest_is_named(tmp_path, text):
+    (tmp_path / "text").write_bytes(text.encode() + b"\xe9 tard")
+    with pytest.raises(TextError, match=f"byte 0xE9 at offset {len(text.encode())} "):
+        read_text(tmp_path / "text")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -70,10 +78,11 @@ def test_the_first_accent_may_come_late(tmp_path, encoding):
         ("cp1252", 2),
     ],
 )
-def test_nul_padding_is_not_taken_for_utf_16(tmp_path, encoding, padding):
+def test_nul_padding_is_not_taken_for_utf_16(tmp_path, caplog, encoding, padding):
     padded = FRENCH.replace("\n", "\0" * padding + "\n", 2)
     (tmp_path / "text").write_text(padded, encoding)
     assert read_text(tmp_path / "text") == FRENCH
+    assert f"{2 * padding} NUL characters" in caplog.text
 
 
 def test_accents_that_a_mac_took_apart(tmp_path):

@@ -1,13 +1,21 @@
 import json
+import tarfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from helpers import files_of, replace
 
-from opsmith.check import DescriptionError, watching
+from opsmith.check import DescriptionError
 from opsmith.cli import main
 from opsmith.project.description import read_project
-from opsmith.scaffold import ScaffoldError, add_operator, new_project, sync_project
+from opsmith.scaffold import (
+    Conflict,
+    ScaffoldError,
+    add_operator,
+    new_project,
+    sync_project,
+)
 
 SCHEMAS = ["ns::one(Tensor x, float eps) -> Tensor", "ns::two(Tensor x) -> Tensor"]
 
@@ -75,8 +83,8 @@ def test_without_its_lock_a_project_loses_nothing(folder):
 
 
 def test_a_later_lock_is_refused(folder):
-    (folder / "opsmith.lock").write_text(json.dumps({"format": 2}))
-    with pytest.raises(DescriptionError, match=r"opsmith\.lock has format 2"):
+    (folder / "opsmith.lock").write_text(json.dumps({"format": 3}))
+    with pytest.raises(DescriptionError, match=r"opsmith\.lock has format 3"):
         sync_project(folder)
 
 
@@ -111,12 +119,69 @@ def test_a_refused_addition_writes_nothing(folder, schema, options, reason):
     assert files_of(folder) == before
 
 
-def test_watch_checks_only_the_operators_that_an_edit_can_affect(folder):
-    add_operator(folder, "ns::back(Tensor g, Tensor x) -> Tensor", gradient_of="two")
+@pytest.fixture(params=["lock_1", "new"])
+def either_lock(request, tmp_path):
+    """lock_1.tar.gz is a project as the last release with that format generated it."""
+    with tarfile.open(Path(__file__).with_name("lock_1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    if request.param == "new":
+        assert sync_project(tmp_path / "lock_1").written[-1] == "opsmith.lock"
+    assert read_project(tmp_path / "lock_1").is_synced
+    return tmp_path / "lock_1"
 
-    def affected(*names):
-        return watching.affected(read_project(folder), {folder / n for n in names})
 
-    assert affected("core/one.cpp") == ["ns::one"]
-    assert affected("core/back.cpp") == ["ns::two", "ns::back"]
-    assert affected("core/one.cpp", "CMakeLists.txt") == []
+def add_a_dtype(folder):
+    replace(
+        folder / "opsmith.toml", '{w = "x"}', '{x = ["float32", "float16"], w = "x"}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("ns/operators/f.py", b'"ab"', b'"a b"'),
+        ("ns/operators/f.py", b"\n    return", b"\n        return"),
+        ("core/f.cpp", b"\n\n", b"\n// begin: mine\n\n"),
+    ],
+)
+def test_an_edit_of_white_space_is_kept(either_lock, name, old, new):
+    file = either_lock / name
+    edited = file.read_bytes().replace(old, new, 1)
+    assert edited != file.read_bytes()
+    file.write_bytes(edited)
+    add_a_dtype(either_lock)
+    changes = sync_project(either_lock)
+    assert file.read_bytes() == edited
+    assert {"ns/operators/f.py", "core/f.cpp"} - {*changes.written} == {name}
+    assert any(step.startswith(name) for step in changes.to_do)
+    assert not (either_lock / "opsmith-backup").exists()
+
+
+def test_white_space_in_glue_is_an_edit_too(either_lock):
+    replace(either_lock / "bindings/torch.cpp", '\\"ab\\"', '\\"a b\\"')
+    add_a_dtype(either_lock)
+    with pytest.raises(Conflict, match=r"bindings/torch\.cpp"):
+        sync_project(either_lock)
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-8", "utf-16"])
+def test_adding_changes_nothing_of_the_authors(folder, encoding):
+    description, glue = folder / "opsmith.toml", folder / "bindings/torch.cpp"
+    text = f"# Привет, мир\n{description.read_text()}".replace("\n", "\r\n")
+    description.write_bytes(text.encode(encoding))
+    description.chmod(0o600)
+    glue.chmod(0o640)
+    add_operator(folder, "ns::three(Tensor x) -> Tensor")
+    added = description.read_bytes().decode(encoding).removeprefix(text)
+    assert added == '\r\n[[operators]]\r\nschema = "ns::three(Tensor x) -> Tensor"\r\n'
+    assert "three" in glue.read_text()
+    assert [f.stat().st_mode & 0o777 for f in (description, glue)] == [0o600, 0o640]
+
+
+def test_a_value_that_is_not_utf_8_is_ambiguous(folder):
+    file = folder / "opsmith.toml"
+    text = file.read_text().replace("float eps", "str mode='мир'")
+    file.write_bytes(text.encode("cp1251"))
+    with pytest.raises(DescriptionError, match=r"mode='\\xec\\xe8\\xf0.*ambiguous"):
+        add_operator(folder, "ns::three(Tensor x) -> Tensor")
+    assert file.read_bytes() == text.encode("cp1251")

@@ -203,7 +203,9 @@ for count in (1, 4, 37, 64):
 #
 # .. literalinclude:: /../cpp/common/runner/main.cpp
 #    :caption: first/runner/main.cpp
-#    :region: run
+#    :start-at: Module module(
+#    :end-at: report(*results
+#    :dedent:
 #
 # Notice that it never mentions our kernel. ``EXECUTORCH_LIBRARY`` registers it from a
 # static initializer, so the linker sees an unused library and leaves it out, and you

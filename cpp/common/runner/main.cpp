@@ -83,7 +83,6 @@ void list_registries() {
   }
 }
 
-// begin: run
 void run(const Arguments& arguments) {
   Module module(arguments.program);
   require(module.load(executorch::runtime::Program::Verification::InternalConsistency),
@@ -100,7 +99,6 @@ void run(const Arguments& arguments) {
   require(results.error(), "running forward");
   report(*results, arguments.outputs);
 }
-// end: run
 
 }  // namespace
 }  // namespace runner

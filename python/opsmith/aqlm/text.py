@@ -27,7 +27,7 @@ class TextError(OpsmithError):
 def read_text(path: str | os.PathLike[str]) -> str:
     """Read a text file in any ordinary encoding, with ``\\n`` line ends, as Unicode NFC."""
     try:
-        text = decode(Path(path).expanduser().read_bytes())
+        text = decode(Path(path).expanduser().read_bytes(), str(path))
     except FileNotFoundError:
         raise TextError(f"There is no file {path}.") from None
     except IsADirectoryError:

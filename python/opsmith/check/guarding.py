@@ -17,9 +17,8 @@ def guard_folder() -> Path | None:
     if platform.libc_ver()[0] != "glibc":
         return None
     source = cpp_dir("check") / "guard.cpp"
-    folder = (
-        cache_dir() / "guard" / value_digest([file_digest(source), platform.machine()])
-    )
+    key = [file_digest(source), platform.machine(), os.environ.get("CXX")]
+    folder = cache_dir() / "guard" / value_digest(key)
     if not (folder / LIBRARY).is_file():
         partial = folder / str(os.getpid())
         try:

@@ -1,39 +1,100 @@
-"""Wait for a project's files to change."""
+"""Learn which of a project's files have changed, and which operators that concerns."""
 
 import contextlib
 import os
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opsmith.project.description import Project
+from opsmith.project.contents import is_made_by_a_tool, is_source
+from opsmith.project.description import Project, is_path
+from opsmith.system.paths import cache_dir
+from opsmith.system.transaction import STAGING_PREFIX
 
-_POLL_SECONDS = 0.1
-_SOURCE_SUFFIXES = (
-    *(".c", ".cc", ".cpp", ".cu", ".cxx", ".h", ".hpp", ".inl"),
-    *(".cmake", "CMakeLists.txt", ".py", ".toml", ".so", ".dylib"),
-)
+# Files are compared this often even without an event, which a network drive may not send.
+_RECHECK_MILLISECONDS = 1000
 
-Snapshot = dict[Path, tuple[int, int]]
+#: The change time and size of each file. A link has those of its target.
+Stamps = dict[Path, tuple[int, int]]
 
 
-def snapshot(folder: Path, others: Iterable[Path] = ()) -> Snapshot:
-    """Note the change time and size of each source in ``folder``, and of ``others``."""
-    paths = list(others)
-    for parent, folders, files in os.walk(folder):
-        if {"CMakeCache.txt", "pyvenv.cfg"} & set(files) and Path(parent) != folder:
-            folders.clear()  # A build tree or a virtual environment.
+class Watcher:
+    """Watches every file in a folder, and some elsewhere, over a series of checks."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._others = folder, set[Path]()
+        self._known, self._folders = self._survey()
+        #: The files that changed while each of the last two checks ran.
+        self._during: list[set[Path]] = [set(), set()]
+
+    def include(self, files: list[Path]) -> None:
+        self._known = _stamps(set(files) - self._others) | self._known
+        self._others.update(files)
+
+    def is_source_edited(self) -> bool:
+        return any(map(is_source, self._differing(self._survey()[0])))
+
+    def wait(self) -> set[Path]:
+        """After a check: return the files that have changed since it began, once any have.
+
+        A log of the checks changes with each, and must not start the next without end.
+        """
+        import watchfiles
+
+        changed = self._update()
+        logs = {f for f in changed.intersection(*self._during) if not is_source(f)}
+        self._during = [self._during[1], changed]
+        if changed - logs:
+            return changed
+        # Events only wake this up. Stamps decide, so that none is lost between two waits.
+        for _ in watchfiles.watch(
+            *filter(Path.is_dir, self._folders),
+            watch_filter=None,
+            recursive=False,
+            rust_timeout=_RECHECK_MILLISECONDS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            if later := self._update():
+                return changed | later
+        return changed
+
+    def _update(self) -> set[Path]:
+        current, self._folders = self._survey()
+        changed, self._known = self._differing(current), current
+        return changed
+
+    def _differing(self, current: Stamps) -> set[Path]:
+        return {path for path, _ in current.items() ^ self._known.items()}
+
+    def _survey(self) -> tuple[Stamps, set[Path]]:
+        files, folders = set(self._others), {file.parent for file in self._others}
+        for folder, names in _walk(self._folder):
+            folders.add(folder)
+            files.update(folder / name for name in names)
+        return _stamps(files), folders
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Leave out only what version control, editors and builds keep for themselves."""
+    import watchfiles
+
+    is_wanted, seen = watchfiles.DefaultFilter(), {cache_dir()}
+
+    def counts(name: str) -> bool:
+        is_staged = name.startswith(STAGING_PREFIX)
+        return is_wanted(watchfiles.Change.modified, name) and not is_staged
+
+    for parent, folders, files in os.walk(top, followlinks=True):
+        folder = Path(parent)
+        if folder != top and (folder.resolve() in seen or is_made_by_a_tool(folder)):
+            folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        paths += [
-            Path(parent, name)
-            for name in files
-            if name.endswith(_SOURCE_SUFFIXES) and not name.startswith(".")
-        ]
-    return _stamps(paths)
+        seen.add(folder.resolve())
+        folders[:] = sorted(filter(counts, folders))
+        yield folder, list(filter(counts, files))
 
 
-def _stamps(paths: Iterable[Path]) -> Snapshot:
+def _stamps(paths: Iterable[Path]) -> Stamps:
     seen = {}
     for path in paths:
         with contextlib.suppress(OSError):  # An editor may be replacing it.
@@ -42,14 +103,11 @@ def _stamps(paths: Iterable[Path]) -> Snapshot:
     return seen
 
 
-def wait_for_change(folder: Path, others: list[Path], before: Snapshot) -> set[Path]:
-    """Return the files that differ from ``before``, once they have stopped changing."""
-    before = _stamps(others) | before
-    previous = before
-    while (current := snapshot(folder, before)) == before or current != previous:
-        previous = current
-        time.sleep(_POLL_SECONDS)
-    return {path for path, _ in current.items() ^ before.items()}
+def built_elsewhere(project: Project) -> list[Path]:
+    """List the libraries and the runner that the description names by their paths."""
+    own = project.operators[0]
+    names = (*own.torch, *own.executorch, own.runner or "")
+    return [project.folder / name for name in names if is_path(name)]
 
 
 def affected(project: Project, changed: set[Path]) -> list[str]:

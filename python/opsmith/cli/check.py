@@ -1,8 +1,10 @@
 """opsmith check"""
 
+import contextlib
 import json
 import textwrap
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,7 @@ from opsmith.check.report import FAILED, NOT_RUN, PASSED
 from opsmith.cli.examples import Command
 from opsmith.cli.status import FAULT, refusing_bad_input
 from opsmith.errors import OpsmithError
-from opsmith.project.description import read_project
+from opsmith.project.description import description_file, read_project
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -103,43 +105,63 @@ def check(
         raise SystemExit(FAULT)
 
 
+class _Outdated(Exception):
+    """A source was edited, so the check that is running no longer matters."""
+
+
 def _watch(
     console: "Console", checker: Checker, project: Path, options: dict[str, Any]
 ) -> None:
-    folder = (project.parent if project.is_file() else project).resolve()
-    is_first = True
-    # The files that changed since a check last passed; None until one has.
-    changed: set[Path] | None = None
-    try:
+    watcher = watching.Watcher(description_file(project).parent)
+    changed: set[Path] = set()
+    with contextlib.suppress(KeyboardInterrupt):
         while True:
-            before = watching.snapshot(folder, checker.sources)
             try:
-                described, chosen = read_project(project), options["operator"]
-                only = (
-                    watching.affected(described, changed)
-                    if changed and not chosen
-                    else []
-                )
-                if 0 < len(only) < len(described.operators):
-                    console.print(f"Checking {', '.join(only)} alone.", style="dim")
-                if _show(
-                    console, checker, project, options | {"operator": only or chosen}
-                ).ok:
-                    changed = set()
+                _check_again(console, checker, project, options, watcher, changed)
             except OpsmithError as error:
-                if is_first:
+                if not changed:  # The first check: the call itself is unusable.
                     raise
                 console.print(str(error), style="red")  # It may be only half edited.
-            is_first = False
+            except _Outdated:
+                console.print("A source has changed.", style="dim")
+            watcher.include(checker.sources)
             console.print("Watching for changes. Press Ctrl-C to stop.\n", style="dim")
-            edited = watching.wait_for_change(folder, checker.sources, before)
-            changed = None if changed is None else changed | edited
-    except KeyboardInterrupt:
+            changed = watcher.wait()
+
+
+def _check_again(
+    console: "Console",
+    checker: Checker,
+    project: Path,
+    options: dict[str, Any],
+    watcher: watching.Watcher,
+    changed: set[Path],
+) -> None:
+    """An edited kernel gets its answer first. Only a whole check says that all is well."""
+    described = read_project(project)
+    watcher.include(watching.built_elsewhere(described))
+    first = [] if options["operator"] else watching.affected(described, changed)
+    if not 0 < len(first) < len(described.operators):
+        _show(console, checker, project, options)
         return
+    console.print(f"Checking {', '.join(first)} first.", style="dim")
+
+    def give_way() -> None:
+        if watcher.is_source_edited():
+            raise _Outdated
+
+    if _show(console, checker, project, options | {"operator": first}, is_part=True).ok:
+        _show(console, checker, project, options, after_stage=give_way)
 
 
 def _show(
-    console: "Console", checker: Checker, project: Path, options: dict[str, Any]
+    console: "Console",
+    checker: Checker,
+    project: Path,
+    options: dict[str, Any],
+    *,
+    is_part: bool = False,
+    after_stage: Callable[[], None] = lambda: None,
 ) -> Report:
     operators = [d.operator for d in read_project(project).operators]
     labels = {str(name): name.overloaded_name for name in operators}
@@ -151,16 +173,18 @@ def _show(
         console.print(f"{stage.status:8}", style=_STYLES[stage.status], end="")
         console.print(f"{stage.name:12}{label}{seconds:>7}  ", end="")
         console.print(stage.note, style="dim")
+        after_stage()
 
     started = time.monotonic()
     report = checker.check(project, on_stage=show_stage, **options)
+    taken = f"{time.monotonic() - started:.1f} s"
     console.print()
     if report.failure and report.failure.finding:
         _show_finding(console, report.failure.finding)
+    elif is_part:
+        console.print(f"That passed, in {taken}. Checking the whole project.")
     else:
-        console.print(
-            f"All is well, in {time.monotonic() - started:.1f} s.", style="green"
-        )
+        console.print(f"All is well, in {taken}.", style="green")
         console.print(f"Not tried: {', '.join(report.untried)}.", style="dim")
     return report
 

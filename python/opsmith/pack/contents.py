@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opsmith.check.watching import snapshot
+from opsmith.project.contents import sources_in
 from opsmith.project.description import Description
 from opsmith.pte import Method
-from opsmith.scaffold.files import BACKUP_FOLDER, Content, without_markers
+from opsmith.scaffold.files import BACKUP_FOLDER, without_markers
 from opsmith.system.paths import cpp_dir
+from opsmith.system.transaction import Content
 
 # An application uses neither PyTorch nor the runner.
 _LEFT_OUT = ("bindings/torch.cpp", "support/torch.h", "support/unboxing.h")
@@ -75,7 +76,7 @@ def kernel_sources(
         for pattern in ("*.S", "*.inc", "*.in", "LICENSE*")
         for file in folder.glob(f"**/{pattern}")
     )
-    sources = snapshot(folder)
+    sources = set(sources_in(folder))
     parents = {file.parent for file in sources}
     wanted = {*sources, *compiled, *(file for file in others if file.parent in parents)}
     # An earlier pack may lie inside the project.

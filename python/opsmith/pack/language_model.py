@@ -17,8 +17,9 @@ from opsmith.pack.packing import (
     write_once_proven,
 )
 from opsmith.scaffold import ScaffoldError
-from opsmith.scaffold.files import Content, require_empty, without_markers
+from opsmith.scaffold.files import require_empty, without_markers
 from opsmith.system.paths import cpp_dir
+from opsmith.system.transaction import Content
 
 _PACKAGE = "aqlm"
 _SOURCES = {

@@ -15,13 +15,9 @@ from opsmith.pack.contents import frame, kernel_sources
 from opsmith.project.description import Project, read_project
 from opsmith.pte import describe
 from opsmith.scaffold import ScaffoldError
-from opsmith.scaffold.files import (
-    Content,
-    require_empty,
-    write_all_or_none,
-    write_files,
-)
+from opsmith.scaffold.files import require_empty, write_new
 from opsmith.system.paths import cache_dir
+from opsmith.system.transaction import Content, write_files
 
 Place = str | os.PathLike[str]
 
@@ -105,8 +101,7 @@ def write_once_proven(
     trial = scratch / "trial/packed"
     write_files(files, trial)
     _require_self_test(trial, package)
-    require_empty(out)
-    write_all_or_none(out.resolve(), files)
+    write_new(out.resolve(), files)
 
 
 def scratch_folder() -> "tempfile.TemporaryDirectory[str]":

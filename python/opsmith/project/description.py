@@ -1,7 +1,6 @@
 """What opsmith.toml says: the one model of a project, which every command reads."""
 
 import os
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from opsmith.project.entry import Entry
 from opsmith.project.keys import SETTINGS, operator_tables
 from opsmith.project.lock import Lock, read_lock
 from opsmith.project.operator import OperatorName
-from opsmith.system.text import decode
+from opsmith.project.source import Source
 
 FILE_NAME = "opsmith.toml"
 
@@ -93,7 +92,7 @@ class Description:
 class Project:
     file: Path
     #: The file's text, and the same as a table.
-    text: str
+    source: Source
     table: dict[str, Any]
     lock: Lock
     #: The operators that have a schema, from which their glue is generated.
@@ -131,17 +130,25 @@ def is_path(library: str) -> bool:
     return "/" in library or library.endswith((".so", ".dylib"))
 
 
-def read_project(place: str | os.PathLike[str]) -> Project:
-    """Read a description file, or the one in a folder."""
+def description_file(place: str | os.PathLike[str]) -> Path:
+    """Return the description file that ``place`` is, or the one in that folder."""
     place = Path(place).expanduser()
-    file = place if place.is_file() else place / FILE_NAME
     try:
-        return parse_project(_read_text(file), file.resolve())
+        return (place if place.is_file() else place / FILE_NAME).resolve(strict=True)
     except FileNotFoundError:
         raise DescriptionError(
             f"There is no {FILE_NAME} in {place.resolve()}. `opsmith new` writes a "
             "project that has one, and `opsmith init` describes an existing extension."
         ) from None
+    except OSError as error:
+        raise DescriptionError(f"Cannot read {place}: {error.strerror}.") from None
+
+
+def read_project(place: str | os.PathLike[str]) -> Project:
+    """Read a description file, or the one in a folder."""
+    file = description_file(place)
+    try:
+        return parse_project(_read(file), file)
     except OSError as error:
         raise DescriptionError(f"Cannot read {file}: {error.strerror}.") from None
     except ValueError as error:
@@ -153,22 +160,23 @@ def read_description(place: str | os.PathLike[str]) -> Description:
     return read_project(place).operators[0]
 
 
-def parse_project(text: str, file: Path) -> Project:
-    """Read the text of ``file``, or raise ValueError."""
-    table = tomllib.loads(text)
+def parse_project(data: bytes, file: Path) -> Project:
+    """Read the content of ``file``, or raise ValueError."""
+    source = Source.from_bytes(data)
+    table = source.table()
     tables = operator_tables(table)
     entries = tuple(Entry.from_table(t) for t in tables if "schema" in t)
     lock = read_lock(file.parent) if entries else Lock()
     operators = tuple(_description(file, table, own, lock) for own in tables)
-    return Project(file, text, table, lock, entries, operators)
+    return Project(file, source, table, lock, entries, operators)
 
 
-def _read_text(file: Path) -> str:
+def _read(file: Path) -> bytes:
     with file.open("rb") as stream:
         data = stream.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ValueError("a description is at most 1 MB.")
-    return decode(data)
+    return data
 
 
 def _description(

@@ -17,8 +17,9 @@ from opsmith.build.extension import build_extension
 from opsmith.project.description import FILE_NAME
 from opsmith.project.keys import FORMAT
 from opsmith.scaffold.errors import ScaffoldError
-from opsmith.scaffold.files import formatted, write_all_or_none
+from opsmith.scaffold.files import formatted, turn_at
 from opsmith.system.processes import describe_exit, process_group
+from opsmith.system.transaction import commit
 
 _MODULE = "opsmith_samples"
 _NOT_PACKAGES = {"benchmarks", "build", "docs", "examples", "test", "tests"}
@@ -46,9 +47,8 @@ def describe_extension(folder: str | os.PathLike[str] = ".") -> Described:
     folder = Path(folder).expanduser().resolve()
     if not folder.is_dir():
         raise ScaffoldError(f"{folder} is not a folder.")
-    for name in (FILE_NAME, f"{_MODULE}.py"):
-        if (folder / name).exists():
-            raise ScaffoldError(f"{folder} has {name} already, which is left as it is.")
+    with turn_at(folder):
+        _require_undescribed(folder)
     has_setup = (folder / "setup.py").is_file()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "packages") if has_setup else folder
@@ -72,8 +72,16 @@ def describe_extension(folder: str | os.PathLike[str] = ".") -> Described:
     )
     files = formatted({f"{_MODULE}.py": _samples(operators)})
     files[FILE_NAME] = _description(folder, module, has_setup, operators)
-    write_all_or_none(folder, files)
+    with turn_at(folder):
+        _require_undescribed(folder)  # The build may have taken minutes.
+        commit(folder, files, {})
     return Described(tuple(o["name"] for o in operators), tuple(files), tuple(notes))
+
+
+def _require_undescribed(folder: Path) -> None:
+    for name in (FILE_NAME, f"{_MODULE}.py"):
+        if (folder / name).exists():
+            raise ScaffoldError(f"{folder} has {name} already, which is left as it is.")
 
 
 def _discover(

@@ -1,23 +1,21 @@
 """A project's files as text: read from the template, formatted, and written whole."""
 
 import contextlib
+import os
 import re
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from opsmith.build.toolchain import find_pip_program
 from opsmith.scaffold.errors import ScaffoldError
+from opsmith.system import transaction
 from opsmith.system.paths import cpp_dir
+from opsmith.system.transaction import Content, write_files
 
-STAGING_PREFIX = ".opsmith-"
 #: Where a file goes that is overwritten though it may hold an edit.
 BACKUP_FOLDER = "opsmith-backup"
-
-#: A text, bytes, or a file to copy.
-Content = str | bytes | Path
 
 # What a folder may hold and still count as empty.
 _IGNORED = (".git", ".DS_Store")
@@ -36,9 +34,21 @@ def template_files() -> dict[str, str]:
 
 
 def without_markers(files: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: _MARKER.sub("", text).rstrip("\n") + "\n" for name, text in files.items()
-    }
+    return {name: as_written(text) for name, text in files.items()}
+
+
+def as_written(text: str) -> str:
+    """Take out the markers of listings."""
+    return _MARKER.sub("", text).rstrip("\n") + "\n"
+
+
+def read_if_any(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ScaffoldError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 def formatted(files: dict[str, str]) -> dict[str, str]:
@@ -64,70 +74,50 @@ def formatted(files: dict[str, str]) -> dict[str, str]:
         }
 
 
-def write_files(files: Mapping[str, Content], folder: Path) -> None:
-    for name, content in files.items():
-        file = folder / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            shutil.copyfile(content, file)
-        else:
-            file.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
 def require_empty(folder: Path) -> None:
+    """Refuse a folder that holds anything but what a killed command left in it."""
+    with (
+        _blaming(folder),
+        contextlib.suppress(FileNotFoundError),
+        transaction.turn_at(folder),
+    ):
+        _require_empty(folder)
+
+
+def write_new(folder: Path, files: Mapping[str, Content]) -> None:
+    """Fill a folder that is new or empty, all or not at all."""
+    with _blaming(folder), transaction.created(folder), turn_at(folder):
+        _require_empty(folder)
+        transaction.commit(folder, files, {})
+
+
+@contextlib.contextmanager
+def turn_at(folder: Path) -> Iterator[list[str]]:
+    """Keep other commands out while the block reads and commits. It gets notes to show."""
+    with _blaming(folder), transaction.turn_at(folder) as has_undone:
+        yield [
+            "An earlier command was killed, and its changes were undone."
+        ] * has_undone
+
+
+@contextlib.contextmanager
+def _blaming(folder: Path) -> Iterator[None]:
     try:
-        held = sorted(path.name for path in folder.iterdir())
-    except FileNotFoundError:
-        return
+        yield
     except OSError as error:
-        raise ScaffoldError(f"Cannot use {folder}: {error.strerror}.") from None
-    for name in held:
-        if name not in _IGNORED and not name.startswith(STAGING_PREFIX):
+        culprit = Path(os.fsdecode(error.filename2 or error.filename or folder))
+        is_staged = transaction.STAGING_PREFIX in str(culprit)
+        raise ScaffoldError(
+            f"Cannot write {folder if is_staged else culprit}: {error.strerror}."
+        ) from None
+
+
+def _require_empty(folder: Path) -> None:
+    for name in sorted(path.name for path in folder.iterdir()):
+        if name not in _IGNORED and not name.startswith(transaction.STAGING_PREFIX):
             raise ScaffoldError(
                 f"{folder} is not empty: it holds {name}. Choose a new folder."
             )
-
-
-def write_all_or_none(
-    folder: Path,
-    files: Mapping[str, Content],
-    moves: Mapping[str, str | None] | None = None,
-) -> None:
-    """Put files in place in their order, after the ``moves``. A move to None deletes."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=existing) as staging,
-            contextlib.ExitStack() as undo,
-        ):
-            new, old = Path(staging, "new"), Path(staging, "old")
-            write_files(files, new)
-            for name, target in (moves or {}).items():
-                _move(folder / name, folder / target if target else old / name, undo)
-            for name in files:
-                if (folder / name).is_dir():
-                    raise ScaffoldError(
-                        f"Cannot write {folder / name}: it is a folder."
-                    )
-                if (folder / name).exists():
-                    (old / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(folder / name, old / name, follow_symlinks=False)
-                    (new / name).replace(folder / name)
-                    undo.callback((old / name).replace, folder / name)
-                else:
-                    _move(new / name, folder / name, undo)
-            undo.pop_all()
-    except OSError as error:
-        raise ScaffoldError(f"Cannot write {folder}: {error.strerror}.") from None
-
-
-def _move(source: Path, target: Path, undo: contextlib.ExitStack) -> None:
-    for parent in reversed(target.parents):
-        if not parent.exists():
-            parent.mkdir()
-            undo.callback(parent.rmdir)
-    source.rename(target)
-    undo.callback(target.rename, source)
 
 
 def _files_in(root: Path) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Work out what has to be written for a project's files to follow its description."""
 
-import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,11 @@ from typing import Any
 from opsmith.project import lock as locks
 from opsmith.project import names
 from opsmith.project.description import Project
-from opsmith.project.lock import Lock, text_digest
+from opsmith.project.lock import Lock, content_digest
 from opsmith.scaffold.blueprint import Blueprint, blueprints
 from opsmith.scaffold.entries import is_taken, with_free_name
 from opsmith.scaffold.errors import Conflict, ScaffoldError
-from opsmith.scaffold.files import BACKUP_FOLDER
+from opsmith.scaffold.files import BACKUP_FOLDER, as_written, read_if_any
 from opsmith.scaffold.rendering import Renderer
 from opsmith.scaffold.signature import Signature
 
@@ -20,12 +20,21 @@ from opsmith.scaffold.signature import Signature
 @dataclass
 class Plan:
     blueprints: list[Blueprint]
+    #: The author's files that gain something. They are written first.
+    amended: dict[str, bytes] = field(default_factory=dict)
     #: In the order of writing, so the lock comes last.
     files: dict[str, str] = field(default_factory=dict)
     #: Where a file goes first; None deletes it.
     moves: dict[str, str | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     to_do: list[str] = field(default_factory=list)
+
+    def back_up(self, folder: Path, doubtful: Iterable[str]) -> None:
+        """Of files that may hold an edit, keep those that are to be replaced or removed."""
+        for name in sorted(doubtful):
+            if name in self.files.keys() | self.moves.keys():
+                self.moves[name] = backup_name(folder, name)
+                self.notes.append(f"The earlier {name} is now {self.moves[name]}.")
 
 
 def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
@@ -52,7 +61,7 @@ def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
     rendering = renderer.render(untouched)
     drafts = {name: lock.drafts[name] for name in current if name in lock.drafts}
     for name, text in rendering.drafts.items():
-        drafts[name] = text_digest(text)
+        drafts[name] = written_digest(text)
         if drafts[name] != current[name]:
             plan.files[name] = text
     _plan_glue(plan, folder, lock, rendering.glue, overwrite)
@@ -69,7 +78,7 @@ def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
                 f"{name}: no operator uses it now. Move what you need from it{listed}."
             )
     generated = {
-        name: text_digest(text) for name, text in sorted(rendering.glue.items())
+        name: written_digest(text) for name, text in sorted(rendering.glue.items())
     }
     new_lock = Lock(generated, dict(sorted(drafts.items())), operators)
     if new_lock != project.lock:
@@ -85,13 +94,13 @@ def backup_name(folder: Path, name: str) -> str:
     return names.unused(f"{BACKUP_FOLDER}/{name}.txt", taken)
 
 
+def written_digest(rendered: str) -> str:
+    return content_digest(as_written(rendered).encode())
+
+
 def _digest(file: Path) -> str | None:
-    with contextlib.suppress(FileNotFoundError):
-        try:
-            return text_digest(file.read_text(encoding="utf-8", errors="replace"))
-        except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
-            raise ScaffoldError(f"Cannot read {file}: {error.strerror}.") from None
-    return None
+    content = read_if_any(file)
+    return None if content is None else content_digest(content)
 
 
 def _require_free_name(blueprint: Blueprint) -> None:
@@ -108,7 +117,7 @@ def _plan_glue(
     conflicts = []
     for name in dict.fromkeys([*glue, *lock.generated]):
         found, before = _digest(folder / name), lock.generated.get(name)
-        wanted = text_digest(glue[name]) if name in glue else None
+        wanted = written_digest(glue[name]) if name in glue else None
         if found == wanted:
             continue
         is_edited = found not in (None, before)

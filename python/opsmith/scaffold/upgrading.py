@@ -13,12 +13,15 @@ import tomlkit
 from opsmith.project.description import Project, parse_project
 from opsmith.project.entry import FLAT, Entry
 from opsmith.project.keys import FORMAT
-from opsmith.project.lock import Lock, text_digest
+from opsmith.project.lock import Lock, content_digest, loose_digest
+from opsmith.project.source import Source
 from opsmith.scaffold.blueprint import blueprints
 from opsmith.scaffold.entries import as_toml
 from opsmith.scaffold.errors import ScaffoldError
+from opsmith.scaffold.files import read_if_any
 from opsmith.scaffold.rendering import Renderer
 from opsmith.scaffold.syncing import Plan, backup_name, plan_sync
+from opsmith.system.text import with_unix_line_ends
 
 # The files that were the same in every project, but for the name of one CMake option.
 _RELEASED = {
@@ -43,7 +46,7 @@ _INCLUDE = "include(cmake/operators.cmake)"
 def plan_upgrade(project: Project, extra: list[Entry], overwrite: bool) -> Plan:
     """Plan the upgrade of ``project``, and the addition of ``extra`` operators."""
     folder, entry = project.folder, _entry(project)
-    document = tomlkit.parse(project.text)
+    document = tomlkit.parse(with_unix_line_ends(project.source.text))
     for key in ("operator", "lowers_to"):
         document.pop(key, None)
     document["format"] = FORMAT
@@ -54,30 +57,26 @@ def plan_upgrade(project: Project, extra: list[Entry], overwrite: bool) -> Plan:
         "# What `opsmith check` needs to know. Nothing else reads this file.",
         Renderer(found, blueprint.package).description().partition("\n")[0],
     )
-    text = text.rstrip("\n") + "\n" + as_toml([entry, *extra])
+    source = project.source.with_text(text).followed_by(as_toml([entry, *extra]))
 
-    generated, option = {}, f"-D{blueprint.package.upper()}_TORCH"
+    generated, option = {}, f"-D{blueprint.package.upper()}_TORCH".encode()
     for name, wanted in Renderer(found, blueprint.package).render(set()).glue.items():
-        if (folder / name).is_file():
-            old = _read(folder / name)
-            unnamed = old.replace(option, "-DMY_OPS_TORCH")
-            is_released = text_digest(unnamed) == _RELEASED.get(name)
-            if is_released or _code(name, old) == _code(name, wanted):
-                generated[name] = text_digest(old)
+        if old := read_if_any(folder / name):
+            unnamed = old.replace(option, b"-DMY_OPS_TORCH")
+            is_released = loose_digest(unnamed) == _RELEASED.get(name)
+            if is_released or _code(name, _read(folder / name)) == _code(name, wanted):
+                generated[name] = content_digest(old)
     plan = plan_sync(
-        parse_project(text, project.file), Lock(generated), overwrite=overwrite
+        parse_project(bytes(source), project.file), Lock(generated), overwrite=overwrite
     )
     plan.files.pop(f"{blueprint.package}/model.py", None)
-    # A comment is not code, and may be the author's all the same.
-    for name in generated.keys() & plan.files.keys() - _RELEASED.keys():
+    # A comment or a space is not code, and may be the author's all the same.
+    for name in generated.keys() & plan.files.keys():
         plan.moves[name] = backup_name(folder, name)
-    cmake = _read(folder / "CMakeLists.txt")
-    if _INCLUDE not in cmake:
-        plan.files = {
-            "CMakeLists.txt": f"{cmake.rstrip()}\n\n{_INCLUDE}\n"
-        } | plan.files
-        plan.moves["CMakeLists.txt"] = backup_name(folder, "CMakeLists.txt")
-    plan.files[project.file.name] = text
+    cmake = Source.from_bytes(read_if_any(folder / "CMakeLists.txt") or b"")
+    if _INCLUDE not in cmake.text:
+        plan.amended["CMakeLists.txt"] = bytes(cmake.followed_by(f"\n{_INCLUDE}\n"))
+    plan.amended[project.file.name] = bytes(source)
     plan.notes.insert(
         0,
         f"The project now has format {FORMAT}. Its earlier glue is in opsmith-backup/.",

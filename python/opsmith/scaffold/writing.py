@@ -11,6 +11,7 @@ from opsmith.build.project import require_usable_path
 from opsmith.project.description import (
     FILE_NAME,
     Project,
+    description_file,
     parse_project,
     read_project,
 )
@@ -20,9 +21,11 @@ from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import (
     require_empty,
     template_files,
+    turn_at,
     without_markers,
-    write_all_or_none,
+    write_new,
 )
+from opsmith.system.transaction import Content, commit
 
 # The other modules import PyTorch, which copying the template does not need.
 if TYPE_CHECKING:
@@ -93,7 +96,7 @@ def new_project(
     folder = new_folder(folder)
     options = (dict(dtypes or {}), scratch, parallel, tuple(bounded), gradient_of)
     if schema is None and not any(options):
-        write_all_or_none(folder.resolve(), template_files())
+        write_new(folder.resolve(), template_files())
         files = {"my_ops::scaled_add": ("core/kernel.cpp", "my_ops/reference.py")}
         return NewProject(folder, "my_ops::scaled_add", "my_ops", (), files)
 
@@ -101,7 +104,7 @@ def new_project(
 
     schemas = _schemas(TEMPLATE_SCHEMA if schema is None else schema)
     plan = plan_new(folder.resolve(), Request(schemas, *options))
-    write_all_or_none(folder.resolve(), without_markers(plan.files))
+    write_new(folder.resolve(), without_markers(plan.files))
     first = plan.blueprints[0]
     return NewProject(
         folder, str(first.public), first.package, tuple(plan.notes), own_files(plan)
@@ -120,12 +123,12 @@ def add_operator(
     overwrite: bool = False,
 ) -> Changes:
     """Append operators to a project, with the options of :func:`new_project`, and sync it."""
-    project = read_project(folder)
+    description_file(folder)  # Refuse before PyTorch is imported.
     from opsmith.scaffold.entries import Request, entries_for
 
     options = (dict(dtypes or {}), scratch, parallel, tuple(bounded), gradient_of)
     entries, notes = entries_for(Request(_schemas(schema), *options))
-    return _sync(project, entries, notes, overwrite)
+    return _sync(folder, entries, notes, overwrite)
 
 
 def sync_project(folder: Place = ".", *, overwrite: bool = False) -> Changes:
@@ -136,7 +139,7 @@ def sync_project(folder: Place = ".", *, overwrite: bool = False) -> Changes:
     :raises ScaffoldError: A schema or an option is unsupported.
     :raises DescriptionError: The description is missing or unusable.
     """
-    return _sync(read_project(folder), [], [], overwrite)
+    return _sync(folder, [], [], overwrite)
 
 
 def new_folder(place: Place) -> Path:
@@ -171,42 +174,49 @@ def plan_entries(folder: Path, entries: Sequence[Entry], package: str) -> "Plan"
 
     renderer = Renderer(blueprints(entries, package), package)
     text = renderer.description() + as_toml(entries)
-    plan = plan_sync(_parsed(text, folder / FILE_NAME), Lock())
+    plan = plan_sync(_parsed(text.encode(), folder / FILE_NAME), Lock())
     plan.files = renderer.first_files() | {FILE_NAME: text} | plan.files
     return plan
 
 
 def _sync(
-    project: Project, extra: list[Entry], notes: list[str], overwrite: bool
+    place: Place, extra: list[Entry], notes: list[str], overwrite: bool
 ) -> Changes:
+    file = description_file(place)
+    with turn_at(file.parent) as undone:
+        plan = _plan(read_project(file), extra, overwrite)
+        files: dict[str, Content] = {**plan.amended, **without_markers(plan.files)}
+        if files or plan.moves:
+            commit(file.parent, files, plan.moves)
+    own = list(own_files(plan).items())
+    return Changes(
+        tuple(files),
+        tuple(name for name, target in plan.moves.items() if not target),
+        (*undone, *notes, *plan.notes),
+        tuple(plan.to_do),
+        dict(own[len(own) - len(extra) :]),
+    )
+
+
+def _plan(project: Project, extra: list[Entry], overwrite: bool) -> "Plan":
     from opsmith.scaffold.entries import as_toml
+    from opsmith.scaffold.relocking import relocked
     from opsmith.scaffold.syncing import plan_sync
     from opsmith.scaffold.upgrading import plan_upgrade
 
     if "operator" in project.table:
-        plan = plan_upgrade(project, extra, overwrite)
-    elif not project.entries:
+        return plan_upgrade(project, extra, overwrite)
+    if not project.entries:
         raise ScaffoldError(
             f"No operator in {project.file} has a schema, so there is no glue to write."
         )
-    else:
-        text = project.text.rstrip("\n") + "\n" + as_toml(extra)
-        plan = plan_sync(_parsed(text, project.file), project.lock, overwrite=overwrite)
-        if extra:
-            plan.files = {project.file.name: text} | plan.files
-    authors = {
-        n: plan.files[n]
-        for n in plan.files.keys() & {project.file.name, "CMakeLists.txt"}
-    }
-    write_all_or_none(project.folder, without_markers(plan.files) | authors, plan.moves)
-    own = list(own_files(plan).items())
-    return Changes(
-        tuple(plan.files),
-        tuple(name for name, target in plan.moves.items() if not target),
-        (*notes, *plan.notes),
-        tuple(plan.to_do),
-        dict(own[len(own) - len(extra) :]),
-    )
+    source = project.source.followed_by(as_toml(extra)) if extra else project.source
+    lock, doubtful = relocked(project)
+    plan = plan_sync(_parsed(bytes(source), project.file), lock, overwrite=overwrite)
+    plan.back_up(project.folder, doubtful)
+    if extra:
+        plan.amended[project.file.name] = bytes(source)
+    return plan
 
 
 def _schemas(schema: str | Sequence[str]) -> list[str]:
@@ -216,9 +226,9 @@ def _schemas(schema: str | Sequence[str]) -> list[str]:
     return schemas
 
 
-def _parsed(text: str, file: Path) -> Project:
+def _parsed(data: bytes, file: Path) -> Project:
     try:
-        return parse_project(text, file)
+        return parse_project(data, file)
     except ValueError as error:
         raise ScaffoldError(f"{file} cannot take these operators: {error}") from None
 

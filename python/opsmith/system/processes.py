@@ -1,9 +1,10 @@
-"""Run a child process so that neither it nor its descendants outlive the call."""
+"""How processes end: no child outlives its call, and no signal cuts a write short."""
 
 import contextlib
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -57,6 +58,26 @@ def end_group(process: Process) -> None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=2)
         os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def postponing_termination() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP act only after the block. Only the main thread can do that."""
+    received: list[int] = []
+    with contextlib.ExitStack() as stack:
+        stack.callback(_raise_signals, received)
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                # None is a handler that C installed, which could not be put back.
+                if (usual := signal.getsignal(number)) is not None:
+                    stack.callback(signal.signal, number, usual)
+                    signal.signal(number, lambda number, _: received.append(number))
+        yield
+
+
+def _raise_signals(numbers: list[int]) -> None:
+    for number in numbers:
+        signal.raise_signal(number)
 
 
 def describe_exit(status: int) -> str:

@@ -1,6 +1,7 @@
 """From an AQLM checkpoint to an ExecuTorch program's file."""
 
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +19,7 @@ from opsmith.aqlm.hub.locating import Source
 from opsmith.aqlm.hub.tokenizer import load_tokenizer_if_any
 from opsmith.aqlm.layer.linear import require_precision
 from opsmith.errors import OpsmithError
+from opsmith.system.processes import postponing_termination
 
 #: The version of a program's methods, and of the ``opsmith_decoder`` operators.
 FORMAT = 2
@@ -110,20 +112,26 @@ def _write_together(
         out: out.resolve().with_name(f".opsmith-{os.getpid()}-{number}.partial")
         for number, out in enumerate(writers)
     }
-    try:
-        for out, write in writers.items():
-            with blaming(f"{out} cannot be written"), drafts[out].open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-        for out in writers:
-            _check_destination(out, overwrite)
-        for out, draft in drafts.items():
-            with blaming(f"{out} cannot be written"):
-                draft.replace(out.resolve())
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+    with postponing_termination():
+        try:
+            for out, write in writers.items():
+                with (
+                    blaming(f"{out} cannot be written"),
+                    drafts[out].open("wb") as file,
+                ):
+                    write(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+            for out in writers:
+                _check_destination(out, overwrite)
+            for out, draft in drafts.items():
+                with blaming(f"{out} cannot be written"):
+                    if out.exists():
+                        shutil.copymode(out, draft)
+                    draft.replace(out.resolve())
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:

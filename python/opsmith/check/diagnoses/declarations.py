@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from opsmith.check.watching import snapshot
+from opsmith.project.contents import sources_in
 
 _COMMENT = re.compile(r"//.*?$|/\*.*?\*/", re.MULTILINE | re.DOTALL)
 
@@ -22,7 +22,7 @@ def disagreement(folder: Path, undefined: str) -> Disagreement | None:
         rf"^[\w:<>&* ]+[ *&]{re.escape(name)}\(([^;{{}}]*)\)\s*([;{{])", re.M
     )
     for header in sorted(
-        file for file in snapshot(folder) if file.suffix in (".h", ".hpp")
+        file for file in sources_in(folder) if file.suffix in (".h", ".hpp")
     ):
         source = header.with_suffix(".cpp")
         if not source.is_file():

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from opsmith.check.faults import define
-from opsmith.check.watching import snapshot
+from opsmith.project.contents import sources_in
 from opsmith.project.description import Description
 
 # A checkout or a copy writes a library and its sources in any order.
@@ -22,7 +22,7 @@ def why_stale(description: Description, library: Path) -> str | None:
     if not library.is_file() or not library.resolve().is_relative_to(folder):
         return None
     # Unless it was stripped, a library has the name of each file that was compiled in.
-    data, files = library.read_bytes(), list(snapshot(folder))
+    data, files = library.read_bytes(), list(sources_in(folder))
     sources = [
         file
         for file in files

@@ -20,7 +20,7 @@ def import_frameworks(imports: str) -> int:
             "export": EXPORT_MODULES,
             "executorch": ("executorch.exir", *EXPORT_MODULES),
         }
-        for module in (*modules[imports], "chardet", "opsmith.check.process.fork"):
+        for module in (*modules[imports], "opsmith.check.process.fork"):
             importlib.import_module(module)
     finally:
         gc.freeze()

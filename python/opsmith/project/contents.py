@@ -1,0 +1,31 @@
+"""Which files in a project's folder belong to it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_SOURCE_SUFFIXES = (
+    *(".c", ".cc", ".cpp", ".cu", ".cxx", ".h", ".hpp", ".inl"),
+    *(".cmake", "CMakeLists.txt", ".py", ".toml", ".so", ".dylib"),
+)
+
+
+def is_made_by_a_tool(folder: Path) -> bool:
+    """Tell a build tree, a virtual environment or a cache."""
+    marks = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG")
+    return any(os.path.exists(folder / mark) for mark in marks)  # noqa: PTH110
+
+
+def is_source(file: Path) -> bool:
+    return file.name.endswith(_SOURCE_SUFFIXES) and not file.name.startswith(".")
+
+
+def sources_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and not is_made_by_a_tool(Path(parent, name))
+        ]
+        paths = (Path(parent, name) for name in files)
+        yield from (path for path in paths if is_source(path) and path.is_file())

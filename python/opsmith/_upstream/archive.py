@@ -1,5 +1,9 @@
 """The .pt2 archive that torch.export.save writes."""
 
+import _compat_pickle
+import dataclasses
+import functools
+import io
 import json
 import re
 import zipfile
@@ -32,6 +36,21 @@ _TYPES = {
     },
 }
 
+# What PyTorch does with the strings in a field of its schema.
+_ROLES = {
+    "size": r"SymExpr\.expr_str",
+    "guard": r"ExportedProgram\.guards_code",
+    "operator": r"Node\.target|Argument\.as_operator",
+    "inputs": r"ModuleCallSignature\.in_spec",
+    "outputs": r"ModuleCallSignature\.out_spec",
+    # Metadata is only kept, and the strings of calls and results are written with repr.
+    "data": r"(Node|GraphModule)\.metadata|(NamedArgument\.arg|Graph\.outputs"
+    r"|UserOutputSpec\.arg|ModuleCallSignature\.outputs) Argument\.as_string\w*",
+    "variable": r"\w+\.(name|as_name|forward_arg_names)",
+    "quoted": r"\w+\.(\w+_name|fqn|field_names|treespec_\w+|as_strings?)"
+    r"|ExportedProgram\.range_constraints",
+}
+
 #: A tensor's dtype and sizes, with None for a size that is not fixed.
 Described = tuple[torch.dtype, tuple[int | None, ...]]
 
@@ -48,15 +67,140 @@ class StoredCall:
     results: list[Described]
 
 
-def stored_graph(file: Path) -> dict[str, Any] | None:
-    """Return the exported program's JSON, or None if the archive has none."""
+class StoredProgram:
+    """One exported program of an archive. All is read with the reader that will load it."""
+
+    def __init__(self, reader: Any, file: str) -> None:
+        self._reader, self._file = reader, file
+        self.name = file.removeprefix("models/")[: -len(".json")]
+        self.module: dict[str, Any] = json.loads(reader.read_bytes(file))[
+            "graph_module"
+        ]
+
+    def strings(self) -> Iterator[tuple[str, str]]:
+        """Yield each string of its JSON, after its role."""
+        from torch._export.serde import schema, serialize
+
+        data = self._reader.read_bytes(self._file)
+        program = serialize._bytes_to_dataclass(schema.ExportedProgram, data)
+        for fields, text in _strings(program, ("", "")):
+            yield _role(*fields), text
+
+    def pickles(self) -> Iterator[bytes]:
+        """Yield what will go to torch.load."""
+        folders = ("sample_inputs", "weights", "constants")
+        names = {f"data/{folder}/{self.name}.pt" for folder in folders}
+        names &= set(self._reader.get_file_names())
+        for folder in folders[1:]:
+            payloads = self._payloads(folder).values()
+            names |= {f"data/{folder}/{p.path_name}" for p in payloads if p.use_pickle}
+        return filter(None, map(self._reader.read_bytes, sorted(names)))
+
+    def objects(self) -> list[str]:
+        """Name the constants that are not tensors. They are unpickled in other ways."""
+        constants = self._payloads("constants").items()
+        return [name for name, c in constants if not c.path_name.startswith("tensor_")]
+
+    def load(self) -> torch.export.ExportedProgram:
+        """Unlike torch.export.load, this loads no compiled library, and raises its error."""
+        from torch.export.pt2_archive._package import _load_exported_programs
+
+        return _load_exported_programs(self._reader, [self._file], None)[self.name]
+
+    def _payloads(self, folder: str) -> dict[str, Any]:
+        from torch.export.pt2_archive._package import _load_payload_config
+
+        file = f"data/{folder}/{self.name}_{folder}_config.json"
+        if file not in self._reader.get_file_names():
+            return {}
+        return _load_payload_config(self._reader, file).config
+
+
+def stored_programs(file: Path) -> list[StoredProgram]:
+    from torch.export.pt2_archive import PT2ArchiveReader, constants
+
     with zipfile.ZipFile(file) as archive:
         if damaged := archive.testzip():
             raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
-        for name in archive.namelist():
-            if re.fullmatch(r"[^/]*/models/[^/]*\.json", name):
-                return dict(json.loads(archive.read(name))["graph_module"])
-    return None
+        if not any(name.endswith("/archive_format") for name in archive.namelist()):
+            return []
+    reader = PT2ArchiveReader(file.open("rb"))
+    version = reader.read_string(constants.ARCHIVE_VERSION_PATH)
+    if version != constants.ARCHIVE_VERSION_VALUE:
+        raise ValueError(f"the archive has version {version}")
+    names = reader.get_file_names()
+    return [StoredProgram(reader, name) for name in names if name.startswith("models/")]
+
+
+def _strings(
+    value: Any, fields: tuple[str, str]
+) -> Iterator[tuple[tuple[str, str], str]]:
+    """Yield strings after the field that holds them, and the field that holds that."""
+    if isinstance(value, str):
+        yield fields, value
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        chosen = getattr(value, "_type", None)  # Of a union, only this field is set.
+        for name in [chosen] if chosen else names:
+            field = f"{type(value).__name__}.{name}"
+            yield from _strings(getattr(value, name), (fields[1], field))
+    elif isinstance(value, list | tuple | dict):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _strings(part, fields)
+
+
+@functools.cache
+def _role(outer: str, field: str) -> str:
+    for role, pattern in _ROLES.items():
+        if re.fullmatch(pattern, field) or re.fullmatch(pattern, f"{outer} {field}"):
+            return role
+    return "unknown"
+
+
+def operator_name(target: str) -> str | None:
+    """Name what a node calls, or return None unless that is an operator or arithmetic."""
+    from torch._export.serde import serialize
+    from torch._export.verifier import Verifier
+
+    found = serialize.GraphModuleDeserializer().deserialize_operator(target)
+    if isinstance(found, torch._ops.OpOverload):
+        return found._schema.name
+    helpers = (*serialize._SYM_OPS, *Verifier().allowed_builtin_ops(), torch.sym_sum)
+    is_harmless = (
+        isinstance(found, torch._ops.HigherOrderOperator)
+        or found is target  # Nothing has that name, which loading will say.
+        or any(found is helper for helper in helpers)
+        or getattr(found, "__module__", "") == "torch._functorch.predispatch"
+    )
+    return target if is_harmless else None
+
+
+def tensor_globals() -> dict[str, Any]:
+    """Return what ``weights_only`` admits, without the functions that packages added."""
+    from torch import _weights_only_unpickler as unpickler
+
+    added = unpickler._get_user_allowed_globals().items()
+    return {n: each for n, each in added if isinstance(each, type)} | dict(
+        unpickler._get_allowed_globals()
+    )
+
+
+def in_python_3(module: str, name: str) -> tuple[str, str]:
+    """torch.save writes the names that Python 2 had."""
+    usual = (_compat_pickle.IMPORT_MAPPING.get(module, module), name)
+    return _compat_pickle.NAME_MAPPING.get((module, name), usual)
+
+
+def is_torchscript(data: bytes) -> bool:
+    stream = io.BytesIO(data)
+    return bool(
+        torch.serialization._is_zipfile(stream)
+        and torch.serialization._is_torchscript_zip(torch._C.PyTorchFileReader(stream))
+    )
+
+
+def paths(tree: Any) -> list[str]:
+    return [_pytree.keystr(path) for path, _ in _pytree.tree_leaves_with_path(tree)]
 
 
 def stored_calls(graph: dict[str, Any]) -> Iterator[StoredCall]:
@@ -108,11 +252,3 @@ def accept_containers(module: dict[str, Any]) -> None:
                 None,
             ),
         )
-
-
-def load(file: Path) -> torch.export.ExportedProgram:
-    """Unlike torch.export.load, this raises the error that stopped it."""
-    from torch.export.pt2_archive._package import load_pt2
-
-    with file.open("rb") as stream:
-        return next(iter(load_pt2(stream).exported_programs.values()))

@@ -40,6 +40,10 @@ def silence_upstream() -> None:
                 not re.search(r"^Failed to load|register_constant", record.getMessage())
             )
         )
+    # This record lacks an argument, so a handler that formats it fails.
+    logging.getLogger("torch._export.serde.serialize").addFilter(
+        lambda record: not str(record.msg).startswith("Fallback to weights_only")
+    )
     warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)`")
     # From saving a loaded model, whose weights are on the CPU.
     warnings.filterwarnings("ignore", "No complete tensor found in the group")

@@ -21,7 +21,13 @@ IMPORTS = click.option(
     "imports",
     multiple=True,
     metavar="MODULE",
-    help="A module that defines operators which the model calls. May be repeated.",
+    help="A module that defines the model's operators, or the classes of its inputs. "
+    "May be repeated.",
+)
+TRUST = click.option(
+    "--trust",
+    is_flag=True,
+    help="Load the model even if that runs code which it holds.",
 )
 
 
@@ -45,9 +51,14 @@ IMPORTS = click.option(
     help="A library of kernels or backends to count as present. May be repeated.",
 )
 @IMPORTS
+@TRUST
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def inspect(
-    file: Path, libraries: tuple[Path, ...], imports: tuple[str, ...], as_json: bool
+    file: Path,
+    libraries: tuple[Path, ...],
+    imports: tuple[str, ...],
+    trust: bool,
+    as_json: bool,
 ) -> None:
     """List the kernels that a model (.pt2) or a program (.pte) lacks, and the ways out."""
     with refusing_bad_input(as_json), stdout_to_stderr():
@@ -55,26 +66,29 @@ def inspect(
         # First, since looking for a way out may load kernels.
         found = None if is_model else pte.inspect(file, libraries)
         is_whole = found and not found.missing_kernels
-        lacking = () if is_whole else gaps.find_gaps(file, libraries, imports)
+        lacking = (
+            () if is_whole else gaps.find_gaps(file, libraries, imports, trust=trust)
+        )
     kernels = tuple(sorted({gap.kernel or gap.operator for gap in lacking}))
     found = found or pte.Inspection({}, kernels, ())
     if as_json:
         described = [dataclasses.asdict(gap) for gap in lacking]
         click.echo(json.dumps(_as_json(found) | {"gaps": described}, indent=2))
     elif is_model:
-        click.echo(_about_model(file, lacking))
+        options = [word for module in imports for word in ("--import", module)]
+        click.echo(_about_model([str(file), *options, *["--trust"] * trust], lacking))
     else:
         click.echo("\n\n".join([_as_text(found), *map(_about, lacking)]))
     if not found.ok:
         raise SystemExit(FAULT)
 
 
-def _about_model(file: Path, lacking: Sequence[gaps.Gap]) -> str:
+def _about_model(arguments: list[str], lacking: Sequence[gaps.Gap]) -> str:
     if not lacking:
         return "Every operator has a kernel."
     parts = [*map(_about, lacking)]
     if any(gap.remedy.kind != "library" for gap in lacking):
-        command = shlex.join(["opsmith", "new", "DIR", "--for", str(file)])
+        command = shlex.join(["opsmith", "new", "DIR", "--for", *arguments])
         parts.append(f"For one project with all the missing kernels:\n\n    {command}")
     return "\n\n".join(parts)
 

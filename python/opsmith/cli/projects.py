@@ -10,7 +10,7 @@ import click
 
 from opsmith import scaffold
 from opsmith.cli.examples import Command
-from opsmith.cli.inspect import IMPORTS
+from opsmith.cli.inspect import IMPORTS, TRUST
 from opsmith.cli.status import refusing_bad_input, stdout_to_stderr
 
 _DIR = click.argument(
@@ -99,11 +99,13 @@ def _operator_options(*, required: bool) -> Callable[[Any], Any]:
     help="Start an operator for each kernel that ExecuTorch lacks for this model.",
 )
 @IMPORTS
+@TRUST
 def new(
     folder: Path,
     schema: tuple[str, ...],
     model: Path | None,
     imports: tuple[str, ...],
+    trust: bool,
     **options: Any,
 ) -> None:
     """Write an operator project into DIR, which must be new or empty."""
@@ -112,11 +114,11 @@ def new(
             "--for takes the schemas and their options from the model. Add others "
             "afterwards, with `opsmith add`."
         )
-    if imports and not model:
-        raise click.UsageError("--import goes with --for.")
+    if (imports or trust) and not model:
+        raise click.UsageError("--import and --trust go with --for.")
     if model:
         with refusing_bad_input(), stdout_to_stderr():
-            project = scaffold.new_project_for(folder, model, imports)
+            project = scaffold.new_project_for(folder, model, imports, trust=trust)
         _show_notes(project.notes)
         _show_unwritten(project)
         return

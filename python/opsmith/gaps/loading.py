@@ -17,6 +17,8 @@ from opsmith._upstream.operators import all_schemas, find_operator_if_any
 from opsmith.build import load_library
 from opsmith.gaps.files import ModelError
 from opsmith.gaps.ready import ready_kernels
+from opsmith.gaps.vetting.programs import vet_loaded, vet_stored
+from opsmith.gaps.vetting.refusal import Untrusted
 
 #: The wheel's modules that define a namespace's out variants, and register its kernels.
 WHEEL_MODULES = {
@@ -41,27 +43,30 @@ class Runtime:
         self.definers: dict[str, str] = {}
         #: The operators whose schema was guessed from their calls, and that cannot run.
         self.guessed: set[str] = set()
-        for module in imports:
+        self._imports = tuple(imports)
+        for module in self._imports:
             self._import_from_here(module)
         self.kernels = {kernel.name for kernel in executorch.registered_kernels()}
 
-    def load(self, file: Path) -> torch.export.ExportedProgram:
+    def load(
+        self, file: Path, trust: bool = False
+    ) -> dict[str, torch.export.ExportedProgram]:
+        """Load an archive's programs, by name. Without ``trust``, none of its code runs."""
         try:
-            if not (stored := archive.stored_graph(file)):
+            if not (programs := archive.stored_programs(file)):
                 raise ModelError(
                     f"{file} is not an exported model: the archive holds no graph. Write "
                     "one with torch.export.save(torch.export.export(model, inputs), file)."
                 )
-            calls = defaultdict(list)
-            for call in archive.stored_calls(stored["graph"]):
-                calls[call.operator].append(call)
-            for name, own in calls.items():
-                if not self.define(name):
-                    _define_from_calls(name, own)
-                    self.guessed.add(name)
-            archive.accept_containers(stored)
-            with captured_log():
-                return archive.load(file)
+            return {stored.name: self._load(stored, trust) for stored in programs}
+        except Untrusted as part:
+            known = f"--import {part.module} if that module is yours, or " * bool(
+                part.module
+            )
+            raise ModelError(
+                f"{file} is not loaded, because {part} in it could run code. "
+                f"Add {known}--trust if you trust the file."
+            ) from None
         except ModelError:
             raise
         except (
@@ -79,12 +84,32 @@ class Runtime:
             self.definers[name] = WHEEL_MODULES.get(namespace, namespace)
             # Most namespaces are named after their package, which may not be installed.
             with contextlib.suppress(Exception), captured_log():
-                importlib.import_module(self.definers[name])
+                if namespace not in sys.stdlib_module_names:
+                    importlib.import_module(self.definers[name])
         if not find_operator_if_any(name) and (ready := ready_kernels().get(name)):
             torch.library.define(name, ready.entry.schema.removeprefix(name))
             torch.library.impl(name, "CPU", ready.module().reference)
             torch.library.register_fake(name, ready.module().fake)
         return bool(find_operator_if_any(name))
+
+    def _load(
+        self, stored: archive.StoredProgram, trust: bool
+    ) -> torch.export.ExportedProgram:
+        calls = defaultdict(list)
+        for call in archive.stored_calls(stored.module["graph"]):
+            calls[call.operator].append(call)
+        for name, own in calls.items():
+            if not self.define(name):
+                _define_from_calls(name, own)
+                self.guessed.add(name)
+        if not trust:
+            vet_stored(stored, self._imports)
+        archive.accept_containers(stored.module)
+        with captured_log():
+            program = stored.load()
+        if not trust:
+            vet_loaded(program)
+        return program
 
     def _import_from_here(self, module: str) -> None:
         before, here = all_schemas().keys(), str(Path.cwd())

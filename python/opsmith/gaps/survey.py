@@ -11,15 +11,22 @@ Place = str | os.PathLike[str]
 
 
 def find_gaps(
-    file: Place, libraries: Iterable[Place] = (), imports: Iterable[str] = ()
+    file: Place,
+    libraries: Iterable[Place] = (),
+    imports: Iterable[str] = (),
+    *,
+    trust: bool = False,
 ) -> tuple[Gap, ...]:
     """List the operators of a ``.pt2`` or ``.pte`` file that will lack a kernel.
 
     The model is not run. Operators that it calls may get defined in this process.
 
     :param libraries: Libraries whose kernels count as present.
-    :param imports: Modules that define operators. The current folder is searched too.
-    :raises ModelError: A ``.pt2`` file is missing or damaged, or cannot be lowered at all.
+    :param imports: Modules that define operators, or the classes of inputs. The current
+        folder is searched too.
+    :param trust: Load a ``.pt2`` file even if that runs code which it holds.
+    :raises ModelError: A ``.pt2`` file is missing or damaged, could run code, or cannot be
+        lowered at all.
     :raises ProgramError: Another file is not a whole program.
     """
     if is_model(file):
@@ -28,7 +35,8 @@ def find_gaps(
 
     runtime = loading.Runtime(libraries, imports)
     if is_model(file):
-        made = calls.in_model(runtime.load(Path(file)))
+        programs = runtime.load(Path(file), trust).values()
+        made = [call for program in programs for call in calls.in_model(program)]
     else:
         made = calls.in_program(file, runtime)
     return tuple(remedies.gap_of(own, runtime) for own in calls.lacking(made, runtime))

@@ -19,11 +19,12 @@ from opsmith.project import names
 from opsmith.project.operator import OperatorName
 from opsmith.scaffold.blueprint import Blueprint
 from opsmith.scaffold.errors import ScaffoldError
-from opsmith.scaffold.files import Content, formatted
+from opsmith.scaffold.files import formatted
 from opsmith.scaffold.model_entries import entry_for
 from opsmith.scaffold.rendering import Renderer
 from opsmith.scaffold.syncing import Plan
 from opsmith.scaffold.writing import plan_entries
+from opsmith.system.transaction import Content
 
 # As many as a check varies. A call with other dtypes is kept beyond that.
 _MAX_SAMPLES = 8
@@ -43,9 +44,17 @@ class ModelPlan:
     unwritten: list[str] = field(default_factory=list)
 
 
-def plan_for_model(folder: Path, file: Path, imports: Iterable[str]) -> ModelPlan:
+def plan_for_model(
+    folder: Path, file: Path, imports: Iterable[str], trust: bool
+) -> ModelPlan:
     runtime = Runtime((), imports)
-    exported = runtime.load(file)
+    programs = runtime.load(file, trust)
+    if len(programs) > 1:
+        raise ScaffoldError(
+            f"{file} holds several models: {', '.join(programs)}. A project is for one, "
+            "so save that with torch.export.save."
+        )
+    (exported,) = programs.values()
     for name in sorted(runtime.guessed):
         raise ScaffoldError(
             f"The model calls {name}, which nothing here defines. Its PyTorch kernel is "

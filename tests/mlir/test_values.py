@@ -57,6 +57,30 @@ def test_sizes_of_zero_and_one(compile_function, routes, route):
         assert_close(compiled(x), ops.halves(x.detach()))
 
 
+def test_a_model_that_acts_otherwise_on_one_row_gives_its_own_results(wheel):
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            y = x[..., :2] * self.bias
+            return (y - y.mean(0) if y.shape[0] > 1 else y).squeeze()
+
+    model, sizes = Model(3, 2), dict.fromkeys((0, 1), torch.export.Dim.AUTO)
+    compiled = mlir.compile(model, (torch.randn(4, 5, 3),), dynamic_shapes=(sizes,))
+    for x in map(torch.randn, [(1, 5, 3), (4, 1, 3), (2, 2, 3)]):
+        assert_close(compiled(x), model(x))
+
+    x = torch.randn(1, 9, 3)
+    expected = model(x)
+    model.reset_parameters()
+    assert_close(compiled(x), expected)
+    with pytest.raises(mlir.CallError, match="the model has changed"):
+        compiled(torch.randn(1, 1, 3))
+
+
+def test_an_empty_example_can_be_reshaped(compile_function):
+    x = torch.randn(0, 5, 3)
+    assert compile_function(lambda x: x.flatten(1) * 2, (x,))(x).shape == (0, 15)
+
+
 def test_empty_views_pass_the_bounds_checks(compile_function):
     def function(x):
         return torch.cat([x[:, 1:], x[:, ::2]], dim=1) @ torch.ones(4, 2), x.sum(0)

@@ -81,3 +81,8 @@ def lighten_inductor() -> None:
     # Its cache does not know that a fake kernel was edited.
     config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
+
+
+def write_stamp(tensor: torch.Tensor) -> tuple[int, int]:
+    """Return what changes when a tensor is replaced or written to."""
+    return id(tensor), 0 if tensor.is_inference() else tensor._version

@@ -17,11 +17,35 @@ from opsmith.mlir.lowerings import Decomposition, Lowering, refuse_mutation
 def export(
     model: torch.nn.Module, example: Sequence[torch.Tensor], dynamic_shapes: Any
 ) -> ExportedProgram:
-    # Export takes a tensor that is passed twice for one input, and assumes strides.
-    inputs = tuple(
+    return _traced(model, _dense_copies(example), dynamic_shapes)
+
+
+def export_varying(
+    model: torch.nn.Module,
+    example: Sequence[torch.Tensor],
+    dims: Sequence[Sequence[int]],
+) -> ExportedProgram:
+    """Export with these dimensions of each input dynamic, as far as the model lets them."""
+    inputs, shapes = _dense_copies(example), torch.export.ShapesCollection()
+    for tensor, own in zip(inputs, dims, strict=True):
+        shapes[tensor] = dict.fromkeys(own, torch.export.Dim.AUTO)
+    program = _traced(model, inputs, shapes)
+    # Only an empty tensor of a fixed shape can be replaced by a constant.
+    has_empty = any(map(_is_empty, program.graph.nodes))
+    return _traced(model, inputs, None) if has_empty else program
+
+
+def _dense_copies(example: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """Export takes a tensor that is passed twice for one input, and assumes strides."""
+    return tuple(
         tensor.detach().clone(memory_format=torch.contiguous_format)
         for tensor in example
     )
+
+
+def _traced(
+    model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], dynamic_shapes: Any
+) -> ExportedProgram:
     try:
         program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
@@ -65,6 +89,7 @@ def decompose(
             "torch.where, or keep the control flow in Python and compile its body."
         )
     _check_results(program)
+    _replace_empty_results(program)
     return program
 
 
@@ -86,6 +111,24 @@ def fake_results(node: torch.fx.Node) -> list[Any]:
 
 def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _is_empty(node: torch.fx.Node) -> bool:
+    shape = getattr(node.meta.get("val"), "shape", ())
+    return any(isinstance(size, int) and size == 0 for size in shape)
+
+
+def _replace_empty_results(program: ExportedProgram) -> None:
+    """torch-mlir divides by zero, and ends the process, when it reshapes such a tensor."""
+    empty = [n for n in calls_in(program) if _is_empty(n) and not is_custom(n.target)]
+    for node in empty:
+        fake = node.meta["val"]
+        if all(isinstance(size, int) for size in fake.shape):
+            node.target, node.args = torch.ops.aten.zeros.default, (list(fake.shape),)
+            node.kwargs = {"dtype": fake.dtype}
+    if empty:
+        program.graph.eliminate_dead_code()
+        program.graph_module.recompile()
 
 
 def _why_export_failed(error: Exception) -> str:

@@ -12,8 +12,11 @@ from torch.export import ExportedProgram
 from opsmith._upstream.sizes import expression, size_guards
 from opsmith.mlir.errors import CallError
 
-# Tracing treats a dynamic size as at least this, and PyTorch lets 0 and 1 by anyway.
+# Tracing takes a dynamic size to be at least this, and records no guard that says so.
 _SMALLEST_TRACED = 2
+
+#: For each input, its dynamic dimensions.
+Dims = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,16 @@ class Signature:
         ]
         self._ranges = dict(program.range_constraints)
         self._guards = {
-            guard
-            for fake in list(inputs.values())[:1]
-            for guard in size_guards(fake)
-            if not _only_rules_out_tiny_sizes(guard)
+            guard for fake in list(inputs.values())[:1] for guard in size_guards(fake)
         }
         # sympy is slow, and most callers repeat a few shapes.
         self._check_shapes = functools.lru_cache(256)(self._check_new_shapes)
 
-    def check(self, tensors: Sequence[torch.Tensor]) -> None:
+    def check(self, tensors: Sequence[torch.Tensor]) -> Dims | None:
+        """Raise CallError, or return None if the trace holds for these tensors.
+
+        It does not if a dynamic size is 0 or 1. Then return the other dynamic dimensions.
+        """
         if len(tensors) != len(self.parameters):
             names = ", ".join(parameter.name for parameter in self.parameters)
             raise CallError(
@@ -72,9 +76,9 @@ class Signature:
                     f"{parameter.name} must have dtype {parameter.dtype}, got "
                     f"{tensor.dtype}. Convert it, or compile with an example of its dtype."
                 )
-        self._check_shapes(tuple(tensor.shape for tensor in tensors))
+        return self._check_shapes(tuple(tensor.shape for tensor in tensors))
 
-    def _check_new_shapes(self, shapes: tuple[torch.Size, ...]) -> None:
+    def _check_new_shapes(self, shapes: tuple[torch.Size, ...]) -> Dims | None:
         known: dict[sympy.Symbol, int] = {}
         origins: dict[sympy.Symbol, str] = {}
         for parameter, shape in zip(self.parameters, shapes, strict=True):
@@ -93,6 +97,15 @@ class Signature:
                     )
                 for symbol in size.free_symbols:
                     origins.setdefault(symbol, place)
+        if tiny := {symbol for symbol, n in known.items() if n < _SMALLEST_TRACED}:
+            return tuple(
+                tuple(
+                    dim
+                    for dim, size in enumerate(parameter.sizes)
+                    if size.free_symbols and not size.free_symbols & tiny
+                )
+                for parameter in self.parameters
+            )
         for guard in self._guards:
             if guard.free_symbols <= known.keys() and not guard.subs(known):
                 terms = ", ".join(
@@ -103,6 +116,7 @@ class Signature:
                     f"The model was traced for sizes where {guard} holds, got {terms}. "
                     "Compile again with these inputs as the example."
                 )
+        return None
 
     def _broken_rule(
         self,
@@ -146,14 +160,3 @@ def _count(items: Sequence[object], noun: str) -> str:
 
 def _parameter(name: str, fake: torch.Tensor) -> Parameter:
     return Parameter(name, fake.dtype, tuple(map(expression, fake.shape)))
-
-
-def _only_rules_out_tiny_sizes(guard: sympy.Expr) -> bool:
-    """Recognise ``rows * columns != 1`` and the like, which come from stride checks."""
-    return (
-        isinstance(guard, sympy.Ne)
-        and guard.rhs in (0, 1)
-        and all(
-            part.is_Symbol or part.is_Integer for part in sympy.Mul.make_args(guard.lhs)
-        )
-    )

@@ -162,6 +162,14 @@ def test_a_state_dict_loads_into_another_layer():
         layer.load_state_dict(random_layer(33, 10))
 
 
+def test_loading_into_half_codebooks_rounds_nothing():
+    tensors = random_layer(8, 4, books=1, bits=10)
+    layer = AQLMLinear.from_codes(**stored_as(torch.bfloat16, tensors))
+    layer.load_state_dict(tensors)
+    x = torch.randn(32)
+    assert_near(layer(x), reference(x, **tensors))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

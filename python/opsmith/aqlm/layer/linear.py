@@ -141,6 +141,9 @@ class AQLMLinear(torch.nn.Module):
                     f"got {list(codes.shape)}"
                 )
             state_dict[key] = pack_codes(codes, self._entries)
+        codebooks = state_dict.get(f"{prefix}codebooks", self.codebooks)
+        if torch.is_tensor(codebooks) and codebooks.dtype != self.codebooks.dtype:
+            self.codebooks = self.codebooks.float()  # A half dtype would round them.
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

@@ -1,7 +1,5 @@
 """Repeated calls keep no memory, whether they succeed or fail."""
 
-import contextlib
-
 import psutil
 import pytest
 import torch
@@ -12,13 +10,12 @@ ops = torch.ops.mlir_test
 CALLS = 150
 
 
-def growth_in_inputs(compiled, x):
+def growth_in_inputs(call, x):
     """Measure what the calls add to the resident memory, in sizes of the input."""
     resident = []
     for _ in range(2):  # The first round lets the allocator settle.
         for _ in range(CALLS):
-            with contextlib.suppress(mlir.CallError):
-                compiled(x)
+            call(x)
         resident.append(psutil.Process().memory_info().rss)
     return (resident[1] - resident[0]) / x.nbytes
 
@@ -35,6 +32,9 @@ def test_failing_calls_do_not_leak(compile_function, routes):
     compiled = compile_function(
         lambda x: ops.mix(x + 1, None, [], 1.0, ""), (x,), routes["call"]
     )
-    with pytest.raises(mlir.CallError):
-        compiled(x)
-    assert growth_in_inputs(compiled, x) < CALLS / 10
+
+    def fail(x):
+        with pytest.raises(mlir.CallError):
+            compiled(x)
+
+    assert growth_in_inputs(fail, x) < CALLS / 10

@@ -82,18 +82,18 @@ def test_a_string_argument_is_freed(reported):
     )
     growth = run_python(
         """
-        import resource, sys, torch
+        import psutil, sys, torch
         torch.ops.load_library(sys.argv[1])
-        peaks = []
+        resident = []
         for calls in (100, 10_000):
             for _ in range(calls):
                 torch.ops.lk.op(torch.ones(1), "a" * 10_000, "b" * 10_000)
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-        print(peaks[1] / peaks[0])
+            resident.append(psutil.Process().memory_info().rss)
+        print(resident[1] - resident[0])
         """,
         library,
     )
-    assert float(growth) < 1.02  # Either leak would add 100 MB.
+    assert int(growth) < 10e6  # Either leak would add 100 MB.
 
 
 def test_bench_prints_one_document(tmp_path):

@@ -1,5 +1,5 @@
 # make html [ONLY=text] [STRICT=1]       run the tutorials and build the site
-# make test [STRICT=1]                   linters, type checker, pytest, then the site
+# make test [STRICT=1]                   linters, type checker, pytest (some twice, with clang), the site
 # make test-quick                        linters, type checker, the quick tests
 # make upstream [TORCH=x EXECUTORCH=y]   pytest and the site on other versions
 # make notebooks [ONLY=text]             run the notebooks, each twice
@@ -45,6 +45,7 @@ html: $(INSTALLED)
 # The tests of the built pages come last, because they need the site.
 test: lint
 	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml
+	$(PY) $(PYTEST) --clang @tests/clang/selection.txt --junitxml _build/clang.xml
 	@$(MAKE) --no-print-directory html
 	$(PY) $(PYTEST) --dist worksteal tests/pages --junitxml _build/pages.xml
 

@@ -33,6 +33,17 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail, rather than skip, a test whose requirement is missing (a GPU aside)",
     )
+    parser.addoption("--clang", action="store_true", help="build all C++ with clang++")
+
+
+def pytest_configure(config):
+    if config.getoption("clang"):
+        os.environ["CXX"] = "clang++"
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_for_clang = collection_path == Path(__file__).with_name("clang")
+    return True if is_for_clang and not config.getoption("clang") else None
 
 
 def pytest_collection_modifyitems(items):
@@ -64,6 +75,12 @@ def require(pytestconfig):
                 stop(f"It needs {need.what}. {need.remedy}")
 
     return require
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiler(pytestconfig, require):
+    if pytestconfig.getoption("clang"):
+        require("program:clang++")
 
 
 @pytest.fixture

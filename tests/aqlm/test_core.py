@@ -59,9 +59,11 @@ def test_workers_do_not_race():
     assert "data race" in control.stderr
 
 
-def test_neon_matches_the_definition(require):
+def test_neon_matches_the_definition(require, pytestconfig):
     require(*ARM)
     toolchain = ROOT / "cpp/common/cmake/aarch64-linux.cmake"
+    if pytestconfig.getoption("clang"):
+        toolchain = ROOT / "tests/clang/aarch64-linux.cmake"
     sweep = build_sweep(CMAKE_TOOLCHAIN_FILE=toolchain)
     command = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", sweep)
     check_instruction_sets(*command, cases=120, names=["neon", "portable"])

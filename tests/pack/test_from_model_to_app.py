@@ -230,7 +230,7 @@ add_subdirectory("{opsmith.cpp_dir("aqlm")}" aqlm)
     options = {
         "CMAKE_CXX_COMPILER": "clang++",
         "CMAKE_CXX_FLAGS": "-stdlib=libc++",
-        "CMAKE_BUILD_TYPE": "Debug",
+        "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_DISABLE_FIND_PACKAGE_Python": True,
     }
     targets = ["jni", "ready_ops_executorch", "aqlm_executorch"]

@@ -62,9 +62,10 @@ def test_the_checked_in_template_is_what_its_sources_give(tmp_path):
         ("ns::op(Tensor(a) x) -> Tensor(a)", "views are not supported"),
         ("ns::op(Tensor x, int n='a') -> Tensor", "not of type int"),
         ("ns::op(Tensor x, int n=None) -> Tensor", "not of type int"),
+        ("ns::op(Tensor x, str mode='caf\udce9') -> Tensor", "not UTF-8"),
         ("ns::op(" + "Tensor x, " * 1000 + ") -> Tensor", "longer than"),
     ],
-    ids=lambda value: value[:40],
+    ids=lambda value: ascii(value[:40]),
 )
 def test_an_unsupported_schema_is_refused_and_nothing_is_written(
     tmp_path, schema, reason

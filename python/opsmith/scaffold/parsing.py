@@ -32,6 +32,8 @@ def parse_operator(text: str, package: str = "") -> tuple[Operator, list[str]]:
     """Return the operator, and a note on each way in which it departs from ``text``."""
     if len(text) > _MAX_CHARACTERS:
         raise ScaffoldError(f"The schema is longer than {_MAX_CHARACTERS} characters.")
+    if re.search("[\ud800-\udfff]", text):
+        raise ScaffoldError(f"The schema {text!r} has a byte that is not UTF-8.")
     notes: list[str] = []
     text = text.strip().removesuffix(";")
     parsed = _built_in(text, notes) or _parse(_rename_keywords(text, notes))

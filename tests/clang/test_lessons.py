@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 from helpers import run, run_python, write
 from mutants import write_project
@@ -10,6 +11,8 @@ from opsmith import cpp_dir
 from opsmith.aqlm import dequantize
 from opsmith.build import build_project, find_toolchain
 from opsmith.scaffold import add_operator
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_compiler_is_clang_and_it_optimizes(tmp_path):

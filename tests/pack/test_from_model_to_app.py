@@ -221,6 +221,7 @@ project(executorch CXX)
 add_library(jni SHARED jni.cpp)
 target_link_libraries(jni -Wl,--whole-archive finder_ops_executorch_static -Wl,--no-whole-archive)
 add_subdirectory("{packed}" packed)
+set(CMAKE_CXX_FLAGS_RELEASE -O0)  # These two are only linked here. tests/clang runs them.
 set(READY_OPS_TORCH OFF)
 set(AQLM_TORCH OFF)
 add_subdirectory("{opsmith.cpp_dir("kernels")}" ready)

@@ -61,6 +61,10 @@ def test_each_change_gets_the_verdict_of_a_plain_check(project):
 
         try:
             assert "All is well" in next_round()
+            replace(project / "shift.py", "x + by)", "x - by)")
+            assert "wrong-values" in next_round()
+            replace(project / "shift.py", "x - by)", "x + by)")
+            assert "All is well" in next_round()
             torch.save([("no tensor",)], project / "shift.pt")
             assert "All is well" not in next_round()
             replace(project / "twice.py", "x + x", "x * 2")
@@ -86,6 +90,16 @@ def test_any_file_counts_but_those_of_tools(tmp_path):
     write(outside, "22")
     added = write(folder / ".settings/new.json", "{}")
     assert watcher.wait() == {gone, added, folder / "linked/table.npy"}
+
+
+def test_a_save_that_is_under_way_is_waited_for(tmp_path, monkeypatch):
+    watcher, file = watching.Watcher(tmp_path), write(tmp_path / "kernel.cpp", "")
+    rest = ["half", "the whole"]
+    monkeypatch.setattr(
+        watching.time, "sleep", lambda _: rest and write(file, rest.pop(0))
+    )
+    assert watcher.wait() == {file}
+    assert not rest and not watcher.is_source_edited()
 
 
 def test_the_operators_that_an_edit_can_affect(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from opsmith.system.transaction import STAGING_PREFIX
 
 # Files are compared this often even without an event, which a network drive may not send.
 _RECHECK_MILLISECONDS = 1000
+# A file gets a second to stop changing, so that one which never does holds nothing up.
+_SETTLING_SECONDS, _SETTLING_ROUNDS = 0.1, 10
 
 #: The change time and size of each file. A link has those of its target.
 Stamps = dict[Path, tuple[int, int]]
@@ -44,7 +47,7 @@ class Watcher:
         logs = {f for f in changed.intersection(*self._during) if not is_source(f)}
         self._during = [self._during[1], changed]
         if changed - logs:
-            return changed
+            return self._settled(changed)
         # Events only wake this up. Stamps decide, so that none is lost between two waits.
         for _ in watchfiles.watch(
             *filter(Path.is_dir, self._folders),
@@ -55,7 +58,16 @@ class Watcher:
             ignore_permission_denied=True,
         ):
             if later := self._update():
-                return changed | later
+                return self._settled(changed | later)
+        return changed
+
+    def _settled(self, changed: set[Path]) -> set[Path]:
+        """Wait for a save to finish, or it would be checked half written, and again."""
+        for _ in range(_SETTLING_ROUNDS):
+            time.sleep(_SETTLING_SECONDS)
+            if not (later := self._update()):
+                break
+            changed = changed | later
         return changed
 
     def _update(self) -> set[Path]:

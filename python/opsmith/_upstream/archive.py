@@ -1,9 +1,7 @@
 """The .pt2 archive that torch.export.save writes."""
 
-import _compat_pickle
 import dataclasses
 import functools
-import io
 import json
 import re
 import zipfile
@@ -157,7 +155,7 @@ def _role(outer: str, field: str) -> str:
     return "unknown"
 
 
-def operator_name(target: str) -> str | None:
+def harmless_callee(target: str) -> str | None:
     """Name what a node calls, or return None unless that is an operator or arithmetic."""
     from torch._export.serde import serialize
     from torch._export.verifier import Verifier
@@ -173,30 +171,6 @@ def operator_name(target: str) -> str | None:
         or getattr(found, "__module__", "") == "torch._functorch.predispatch"
     )
     return target if is_harmless else None
-
-
-def tensor_globals() -> dict[str, Any]:
-    """Return what ``weights_only`` admits, without the functions that packages added."""
-    from torch import _weights_only_unpickler as unpickler
-
-    added = unpickler._get_user_allowed_globals().items()
-    return {n: each for n, each in added if isinstance(each, type)} | dict(
-        unpickler._get_allowed_globals()
-    )
-
-
-def in_python_3(module: str, name: str) -> tuple[str, str]:
-    """torch.save writes the names that Python 2 had."""
-    usual = (_compat_pickle.IMPORT_MAPPING.get(module, module), name)
-    return _compat_pickle.NAME_MAPPING.get((module, name), usual)
-
-
-def is_torchscript(data: bytes) -> bool:
-    stream = io.BytesIO(data)
-    return bool(
-        torch.serialization._is_zipfile(stream)
-        and torch.serialization._is_torchscript_zip(torch._C.PyTorchFileReader(stream))
-    )
 
 
 def paths(tree: Any) -> list[str]:

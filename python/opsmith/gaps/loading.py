@@ -60,12 +60,12 @@ class Runtime:
                 )
             return {stored.name: self._load(stored, trust) for stored in programs}
         except Untrusted as part:
-            known = f"--import {part.module} if that module is yours, or " * bool(
-                part.module
-            )
+            advice = "--trust if you trust the file"
+            if part.module:
+                advice = f"--import {part.module} if that module is yours, or {advice}"
             raise ModelError(
                 f"{file} is not loaded, because {part} in it could run code. "
-                f"Add {known}--trust if you trust the file."
+                f"Add {advice}."
             ) from None
         except ModelError:
             raise

@@ -86,7 +86,7 @@ def require_empty(folder: Path) -> None:
 
 def write_new(folder: Path, files: Mapping[str, Content]) -> None:
     """Fill a folder that is new or empty, all or not at all."""
-    with _blaming(folder), transaction.created(folder), turn_at(folder):
+    with _blaming(folder), transaction.created(folder), transaction.turn_at(folder):
         _require_empty(folder)
         transaction.commit(folder, files, {})
 
@@ -95,9 +95,8 @@ def write_new(folder: Path, files: Mapping[str, Content]) -> None:
 def turn_at(folder: Path) -> Iterator[list[str]]:
     """Keep other commands out while the block reads and commits. It gets notes to show."""
     with _blaming(folder), transaction.turn_at(folder) as has_undone:
-        yield [
-            "An earlier command was killed, and its changes were undone."
-        ] * has_undone
+        note = "An earlier command was killed, and its changes were undone."
+        yield [note] if has_undone else []
 
 
 @contextlib.contextmanager

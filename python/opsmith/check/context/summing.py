@@ -118,12 +118,11 @@ def _loss(rows: torch.Tensor) -> float:
     terms = rows[::step].nan_to_num(0, 0, 0).numpy()
     losses = []
     with numpy.errstate(all="ignore"):
+        norms = numpy.linalg.norm(terms, axis=1)
         for scale in _SCALES:
             scaled = (terms * scale).astype(numpy.float32)
             exact = scaled.sum(1, dtype=numpy.float64)
             # Where terms cancel, the error follows their size, and not the sum's.
-            size = numpy.maximum(
-                abs(exact), abs(scale) * numpy.linalg.norm(terms, axis=1)
-            )
+            size = numpy.maximum(abs(exact), scale * norms)
             losses.append(abs(scaled.cumsum(1)[:, -1] - exact) / size)
     return float(numpy.nan_to_num(losses, posinf=1).max())

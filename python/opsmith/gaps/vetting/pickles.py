@@ -13,11 +13,8 @@ from typing import Any, ClassVar
 import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
-from opsmith._upstream import archive
+from opsmith._upstream import pickling
 from opsmith.gaps.vetting.refusal import Untrusted
-
-# The unpickler in C cannot be made to check what it sets attributes on.
-_InPython: Any = pickle._Unpickler  # noqa: SLF001
 
 _USUAL = {
     f"{each.__module__}.{each.__name__}": each
@@ -31,7 +28,7 @@ _USUAL = {
 
 def find_class(module: str, name: str, imports: Collection[str]) -> Any:
     """Return what makes tensors or containers, or a class of one of these modules."""
-    known = _USUAL | archive.tensor_globals()
+    known = _USUAL | pickling.tensor_globals()
     if (full := f"{module}.{name}") in known:
         return known[full]
     if _is_within(module, imports):
@@ -47,11 +44,11 @@ def find_class(module: str, name: str, imports: Collection[str]) -> Any:
 def vet_pickle(data: bytes, imports: Collection[str]) -> None:
     """Load it with only those classes. After that, any unpickler finds only those."""
 
-    class Unpickler(_InPython):  # type: ignore[misc]
-        dispatch: ClassVar = dict(_InPython.dispatch)
+    class Unpickler(pickling.PythonUnpickler):  # type: ignore[misc]
+        dispatch: ClassVar = dict(pickling.PythonUnpickler.dispatch)
 
         def find_class(self, module: str, name: str) -> Any:
-            return find_class(*archive.in_python_3(module, name), imports)
+            return find_class(*pickling.in_python_3(module, name), imports)
 
         def load_build(self) -> None:
             if isinstance(changed := self.stack[-2], type | types.FunctionType):
@@ -65,7 +62,7 @@ def vet_pickle(data: bytes, imports: Collection[str]) -> None:
         Unpickler=Unpickler,
         load=lambda file, **options: Unpickler(file, **options).load(),
     )
-    if archive.is_torchscript(data):  # torch.load would hand it on, with no unpickler.
+    if pickling.is_torchscript(data):  # torch.load would hand it on, with no unpickler.
         raise Untrusted("code in", "TorchScript")
     torch.load(io.BytesIO(data), pickle_module=module, weights_only=False)
 

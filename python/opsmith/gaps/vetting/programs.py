@@ -57,7 +57,7 @@ def _require(pattern: str, kind: str, text: str) -> None:
 
 
 def _vet_operator(target: str) -> None:
-    name = archive.operator_name(target)
+    name = archive.harmless_callee(target)
     if name is None or name in _FILE_OPERATORS:
         raise Untrusted("call of", target)
 

@@ -203,9 +203,8 @@ for count in (1, 4, 37, 64):
 #
 # .. literalinclude:: /../cpp/common/runner/main.cpp
 #    :caption: first/runner/main.cpp
-#    :start-at: Module module(
-#    :end-at: report(*results
-#    :dedent:
+#    :start-at: void run(
+#    :end-before: }  // namespace
 #
 # Notice that it never mentions our kernel. ``EXECUTORCH_LIBRARY`` registers it from a
 # static initializer, so the linker sees an unused library and leaves it out, and you

@@ -199,12 +199,13 @@ for count in (1, 4, 37, 64):
 # Run it without Python
 # ---------------------
 # An application uses ExecuTorch's ``Module`` class. The project's runner is a small
-# one that reads its inputs from NumPy files:
+# one that reads its inputs from NumPy files. ``arguments`` holds its command line:
 #
 # .. literalinclude:: /../cpp/common/runner/main.cpp
 #    :caption: first/runner/main.cpp
-#    :start-at: void run(
-#    :end-before: }  // namespace
+#    :start-at: Module module(
+#    :end-at: report(*results
+#    :dedent:
 #
 # Notice that it never mentions our kernel. ``EXECUTORCH_LIBRARY`` registers it from a
 # static initializer, so the linker sees an unused library and leaves it out, and you

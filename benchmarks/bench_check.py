@@ -15,7 +15,7 @@ from opsmith.build import find_toolchain
 OPSMITH = [sys.executable, "-m", "opsmith"]
 SCHEMA = "ns::op(Tensor x, Tensor? bias, int[] dims, float eps) -> Tensor"
 EDITS = 3
-KERNEL = Path("plain/core/kernel.cpp")
+KERNEL = Path("plain/core/scaled_add.cpp")
 
 
 def seconds(action: Callable[[], object]) -> float:

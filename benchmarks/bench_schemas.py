@@ -17,7 +17,7 @@ from pathlib import Path
 from opsmith._upstream.operators import parse_schema
 from opsmith.project.entry import Entry
 from opsmith.scaffold import ScaffoldError
-from opsmith.scaffold.blueprint import blueprints
+from opsmith.scaffold.schema.blueprint import blueprints
 
 WHEELS = (
     "executorch",

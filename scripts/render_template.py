@@ -1,33 +1,30 @@
-"""Bring cpp/template and cpp/kernels in line with their sources. `make template` runs this."""
+"""Render cpp/template, and sync cpp/kernels. `make template` runs this."""
 
-import tempfile
+import shutil
 from pathlib import Path
 
 from opsmith import cpp_dir
+from opsmith.project.layout import GENERATED
 from opsmith.scaffold import sync_project
-from opsmith.scaffold.entries import Request
+from opsmith.scaffold.schema.entries import Request
 from opsmith.scaffold.writing import TEMPLATE_SCHEMA, plan_new
 from opsmith.system.transaction import write_files
 
 
-def link_common(project: Path) -> set[str]:
+def link_common(project: Path) -> None:
     """Link to files and not to folders, which a wheel would hold only once."""
     common = cpp_dir("common")
-    names = {file.relative_to(common).as_posix() for file in common.glob("*/*")}
-    for name in names:
-        link = project / name
-        link.parent.mkdir(exist_ok=True)
+    for name in (file.relative_to(common) for file in common.glob("*/*")):
+        link = project / GENERATED / name
         link.unlink(missing_ok=True)
-        link.symlink_to(f"../../common/{name}")
-    return names
+        link.symlink_to(f"../../../common/{name}")
 
 
 if __name__ == "__main__":
     template, kernels = cpp_dir("template"), cpp_dir("kernels")
-    with tempfile.TemporaryDirectory() as empty:
-        files = plan_new(Path(empty), Request([TEMPLATE_SCHEMA])).files
-    # CMakeLists.txt is its own source, and has the markers of listings.
-    own = link_common(template) | {"CMakeLists.txt"}
-    write_files({name: files[name] for name in files.keys() - own}, template)
-    link_common(kernels)
+    files = plan_new(template / "new", Request([TEMPLATE_SCHEMA])).files
+    shutil.rmtree(template)
+    write_files(files, template)
     sync_project(kernels)
+    for project in (template, kernels):
+        link_common(project)

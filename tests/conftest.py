@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from opsmith.check import Checker
+from opsmith.system.forking import ForkServers
 from opsmith.system.paths import cache_dir
 from opsmith_site.requirements import requirement
 
@@ -39,6 +40,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("clang"):
         os.environ["CXX"] = "clang++"
+    # Every test's checks and commands, in every worker, share the same imports.
+    servers = ForkServers()
+    os.environ.update(servers.variables)
+    config.add_cleanup(servers.close)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -93,6 +98,5 @@ def private_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def checker():
-    """One pair of workers for all tests, as each takes seconds to import its framework."""
     with Checker() as checker:
         yield checker

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "core/kernel.h"
+#include "core/scaled_add.h"
 
-namespace my_ops::core {
+namespace my_ops::core::scaled_add {
 
 Status plan(Input x, Input y, double /*alpha*/, Shape& out) {
   if (x.numel() > std::numeric_limits<blasint>::max()) {
@@ -23,4 +23,4 @@ void compute(Input x, Input y, double alpha, Output out) {
   scipy_cblas_saxpy(count, static_cast<float>(alpha), y.data, 1, out.data, 1);
 }
 
-}  // namespace my_ops::core
+}  // namespace my_ops::core::scaled_add

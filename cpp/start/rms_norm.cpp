@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "core/kernel.h"
+#include "core/rms_norm.h"
 
-namespace norm_ops::core {
+namespace norm_ops::core::rms_norm {
 
 Status plan(Input x, std::optional<Input> weight, double /*eps*/, Shape& out) {
   if (x.shape.rank == 0) return Status::invalid("x must have a dimension");
@@ -28,4 +28,4 @@ void compute(Input x, std::optional<Input> weight, double eps, Output out) {
   }
 }
 
-}  // namespace norm_ops::core
+}  // namespace norm_ops::core::rms_norm

@@ -1,8 +1,8 @@
-#include "core/kernel.h"
+#include "core/scaled_add.h"
 
 #include <cmath>
 
-namespace my_ops::core {
+namespace my_ops::core::scaled_add {
 
 // EDIT: refuse what compute() cannot handle, and size its result.
 Status plan(Input x, Input y, double /*alpha*/, Shape& out) {
@@ -23,4 +23,4 @@ void compute(Input x, Input y, double alpha, Output out) {
   }
 }
 
-}  // namespace my_ops::core
+}  // namespace my_ops::core::scaled_add

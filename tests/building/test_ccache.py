@@ -37,7 +37,7 @@ def test_a_copy_is_compiled_once_and_its_headers_are_still_its_own(hits, tmp_pat
     assert hits() == 0
     built = build_core(second)
     assert hits() == 1
-    assert {second / "core/kernel.cpp", second / "support/view.h"} <= built.compiled
+    assert {second / "core/scaled_add.cpp", second / "support/view.h"} <= built.compiled
     assert all(path.is_relative_to(second) for path in built.compiled)
 
     replace(second / "support/view.h", "#pragma once", "#pragma once\n#error planted")

@@ -25,7 +25,7 @@ def test_a_changed_operator_library_asks_for_a_restart(tmp_path, private_cache):
         for target in ("my_ops_torch", "my_ops_executorch"):
             for _ in range(2):
                 build_project(project, targets=[target]).load(target)
-        edit("core/kernel.cpp", "] + ", "] - ")
+        edit("core/scaled_add.cpp", "] + ", "] - ")
         for target in ("my_ops_torch", "my_ops_executorch"):
             changed = build_project(project, targets=[target])
             with pytest.raises(RestartRequired, match="Restart the kernel"):

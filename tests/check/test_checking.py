@@ -149,8 +149,8 @@ def template(tmp_path_factory):
 @pytest.mark.parametrize(
     ("file", "old", "new", "output"),
     [
-        ("core/kernel.cpp", "out.numel()", "out.size()", "no member named"),
-        ("core/kernel.cpp", "x.data[i] +", "x.data[i] -", "not close"),
+        ("core/scaled_add.cpp", "out.numel()", "out.size()", "no member named"),
+        ("core/scaled_add.cpp", "x.data[i] +", "x.data[i] -", "not close"),
         (
             "my_ops/fake.py",
             "x.new_empty(x.shape)",

@@ -171,7 +171,7 @@ def test_a_small_leak_shows_while_older_garbage_is_freed(tmp_path, monkeypatch):
     run(sys.executable, "-m", "opsmith", "new", tmp_path / "leak")
     count = "const int64_t count = out.numel();"
     leak = "int* volatile lost = new int[9]; *lost = 0;"
-    edit(tmp_path / "leak/core/kernel.cpp", count, count + leak)
+    edit(tmp_path / "leak/core/scaled_add.cpp", count, count + leak)
     with Checker() as checker:
         report = checker.check(tmp_path / "leak", until="values")
     assert report.failure and report.failure.finding.entry == "memory-leak", str(report)

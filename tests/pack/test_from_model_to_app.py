@@ -277,12 +277,12 @@ def test_a_folder_that_holds_something_is_refused_at_once(tmp_path):
 
 def test_nothing_is_written_for_a_wrong_kernel_or_one_that_reaches_outside(tmp_path):
     project, out = new_project(tmp_path / "project").folder, tmp_path / "out"
-    replace(project / "core/kernel.cpp", "x.data[i] +", "x.data[i] -")
+    replace(project / "core/scaled_add.cpp", "x.data[i] +", "x.data[i] -")
     assert pack(project, out).report.failure.name == "values"
-    replace(project / "core/kernel.cpp", "x.data[i] -", "x.data[i] +")
+    replace(project / "core/scaled_add.cpp", "x.data[i] -", "x.data[i] +")
     write(tmp_path / "outside.h", "")
     replace(
-        project / "core/kernel.cpp",
+        project / "core/scaled_add.cpp",
         "namespace my_ops::core {",
         '#include "../outside.h"\nnamespace my_ops::core {',
     )

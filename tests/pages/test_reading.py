@@ -128,7 +128,7 @@ def test_axe_finds_nothing_serious_in_either_theme(page, site_url, name):
             "undefined symbol",
             "undefined-symbol",
             "OSError: undefined symbol",
-            "core/kernel.cpp",
+            "core/scaled_add.cpp",
         ),
     ],
 )

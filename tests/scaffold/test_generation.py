@@ -17,9 +17,9 @@ from opsmith.cli import main
 from opsmith.project.entry import Entry
 from opsmith.project.spellings import SPELLINGS
 from opsmith.scaffold import ScaffoldError, new_project
-from opsmith.scaffold.blueprint import blueprints
-from opsmith.scaffold.entries import Request
-from opsmith.scaffold.parsing import parse_operator
+from opsmith.scaffold.schema.blueprint import blueprints
+from opsmith.scaffold.schema.entries import Request
+from opsmith.scaffold.schema.parsing import parse_operator
 from opsmith.scaffold.writing import TEMPLATE_SCHEMA, plan_new
 
 

@@ -99,7 +99,7 @@ def test_a_string_argument_is_freed(reported):
 def test_bench_prints_one_document(tmp_path):
     new_project(tmp_path)
     write(
-        tmp_path / "my_ops/samples.py",
+        tmp_path / "my_ops/operators/scaled_add.py",
         """
         import torch
         print("chatter")

@@ -63,7 +63,7 @@ for precision in ("exact", "fast"):
 # Name the target
 # ---------------
 # A *toolchain file* tells CMake that it builds for another system, and with which
-# compiler. Every new project has this one, as ``cmake/aarch64-linux.cmake``.
+# compiler. Every new project has this one, as ``generated/cmake/aarch64-linux.cmake``.
 #
 # .. literalinclude:: /../cpp/common/cmake/aarch64-linux.cmake
 #    :start-at: set(CMAKE_SYSTEM_NAME
@@ -228,7 +228,7 @@ plt.show()
 #
 # .. code-block:: bash
 #
-#    cmake -B build-arm --toolchain cmake/aarch64-linux.cmake -DMY_OPS_TORCH=OFF \
+#    cmake -B build-arm --toolchain generated/cmake/aarch64-linux.cmake -DMY_OPS_TORCH=OFF \
 #        -Dexecutorch_DIR="$PWD/arm-wheel/executorch/share/cmake"
 #    cmake --build build-arm
 #

@@ -102,7 +102,7 @@ write("sparse/core/cummax.cpp", (opsmith.cpp_dir("start") / "cummax.cpp").read_t
 # %%
 # Hand it over
 # ------------
-# ``opsmith pack`` runs the whole check, and writes the folder only if that passes.
+# ``opsmith pack`` checks the project, and writes the folder only if that passes.
 
 shell("opsmith pack sparse --out app", containing="self-test passes")
 shell("ls -C app")

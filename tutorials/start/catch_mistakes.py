@@ -25,7 +25,7 @@ import opsmith
 from opsmith.tutorial import edit, enter_empty_folder, shell, write
 
 enter_empty_folder()
-shell(r"""opsmith new lab --dtype a=float32 \
+shell(r"""opsmith new lab \
     --schema 'lab_ops::softmax(Tensor a, Tensor b, float t, int dim, bool take_log) -> Tensor'""")
 
 kernel = Path("lab/core/softmax.cpp")

@@ -36,7 +36,10 @@ shell(r"""opsmith new norm \
 # All eight places now have the right types, and a placeholder that works. The generated header
 # declares the two functions that you have to define:
 
-shell("grep -E '^(Status|void)' norm/core/kernel.h", containing="std::optional<Input>")
+shell(
+    "grep -E '^(Status|void)' norm/generated/core/rms_norm.h",
+    containing="std::optional<Input>",
+)
 
 # %%
 # Write the kernel
@@ -44,21 +47,18 @@ shell("grep -E '^(Status|void)' norm/core/kernel.h", containing="std::optional<I
 # RMS normalization divides each row by its root mean square, and multiplies by a weight. The
 # placeholder's weight had the shape of ``x``. This one has one value for each column.
 
-write("norm/core/kernel.cpp", (opsmith.cpp_dir("start") / "rms_norm.cpp").read_text())
+write("norm/core/rms_norm.cpp", (opsmith.cpp_dir("start") / "rms_norm.cpp").read_text())
 
 # %%
 # PyTorch has this function built in, which makes the best kind of reference. The *samples*
 # are the calls that the check starts from, and they need weights of the new shape. One has
 # a large ``eps``, because otherwise no comparison would notice a kernel that ignored it.
 
-reference = """
+python = """
 import torch
 
 def reference(x, weight, eps):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
-"""
-samples = """
-import torch
 
 def samples():
     return [
@@ -66,33 +66,27 @@ def samples():
         {"x": torch.randn(2, 3, 8), "weight": None, "eps": 1e-6},
     ]
 """
-write("norm/norm_ops/reference.py", reference)
-write("norm/norm_ops/samples.py", samples)
-shell("opsmith check norm", status=1, containing="fake-error")
+write("norm/norm_ops/operators/rms_norm.py", python)
+shell("opsmith check norm", status=1, containing="weight must have")
 
 # %%
-# The values are right, so a plain call from PyTorch works. But the rule for shapes is
-# written twice: in ``plan``, and in the fake kernel, which still has the placeholder's rule.
-# Without the check you would first see this when you export, perhaps weeks later.
-
-fake = Path("norm/norm_ops/fake.py")
-text = fake.read_text().replace("== x.shape", "== x.shape[-1:]")
-revise(fake, text.replace("the shape of x", "one value for each column of x"))
-
-# %%
-# The example model passes a weight too. Give that the new shape, which has no dynamic size.
+# The operator passed every stage, and the failure is the model's. The example model still
+# passes a weight of the placeholder's shape. Give it the new one, which has no dynamic size.
 
 model = Path("norm/norm_ops/model.py")
 text = model.read_text().replace("torch.randn(4, 3))", "torch.randn(3))")
 revise(model, text.replace("({0: rows}, {0: rows})", "({0: rows}, None)"))
-shell("opsmith check norm")
+shell("opsmith check norm", containing="reused")
+
+# %%
+# This time only the model's stages ran. The check notes each file that a stage reads, and
+# reuses the stage's pass until one of those changes.
 
 # %%
 # When the schema changes again
 # -----------------------------
-# Change it in ``opsmith.toml`` and run ``opsmith sync``. That writes the bindings and
-# ``core/kernel.h`` again. It leaves your own files alone, and prints the signatures that they
-# now need.
+# Change it in ``opsmith.toml`` and run ``opsmith sync``. That writes the bindings and the
+# header again. It leaves your own files alone, and prints the signatures that they now need.
 #
 # Lists, strings, keyword-only arguments, several results and mutated arguments all work.
 # :doc:`/reference/projects` has the table of types.

@@ -33,6 +33,9 @@ shell("opsmith new gate")
 shell("opsmith check gate")
 
 # %%
+# The operator went through each stage, and then a small example model that calls it went
+# through the last five.
+#
 # The project has two sample calls, yet the ``values`` stage made many more. It varies
 # each sample's strides, sizes and dtypes. The kernel may refuse a variation with an
 # error, as this one does for float64, but it may not crash or return wrong numbers.
@@ -45,7 +48,9 @@ shell("opsmith check gate")
 
 import opsmith
 
-revise("gate/core/kernel.cpp", (opsmith.cpp_dir("start") / "swiglu.cpp").read_text())
+revise(
+    "gate/core/scaled_add.cpp", (opsmith.cpp_dir("start") / "swiglu.cpp").read_text()
+)
 shell("opsmith check gate", status=1, containing="wrong-values")
 
 # %%
@@ -56,7 +61,11 @@ shell("opsmith check gate", status=1, containing="wrong-values")
 # operator in plain PyTorch, against which every runtime is compared. Write it in the most
 # obvious way that you can, so that it does not share the kernel's mistakes.
 
-edit("gate/my_ops/reference.py", "x + alpha * y", "x * torch.sigmoid(alpha * x) * y")
+edit(
+    "gate/my_ops/operators/scaled_add.py",
+    "x + alpha * y",
+    "x * torch.sigmoid(alpha * x) * y",
+)
 shell("opsmith check gate")
 
 # %%
@@ -94,7 +103,7 @@ plt.show()
 # - Keep ``opsmith check --watch`` running in a second terminal. It checks whenever you
 #   save, and is quicker because it imports PyTorch only once.
 # - While you work on the arithmetic, ``--until values`` leaves out the later stages.
-# - Put the shapes that matter to you into ``my_ops/samples.py``.
+# - Put the shapes that matter to you into ``my_ops/operators/scaled_add.py``.
 #
 # Next, :doc:`link_a_library` calls someone else's code from the kernel. To give an operator a
 # name and arguments of its own, skip to :doc:`change_the_signature`.

@@ -14,7 +14,7 @@ a placeholder, ``x + alpha * y``, so that all of your attention can go to the pl
    :alt: One core serves a PyTorch binding and an ExecuTorch binding. Calling needs the
          first, export a fake kernel, lowering an out variant, and running the second.
 
-You write the five orange pieces. Each blue step fails without the piece that points to it.
+An operator needs the five orange pieces. Each blue step fails without the piece that points to it.
 """
 
 # sphinx_gallery_order = 1
@@ -25,7 +25,9 @@ You write the five orange pieces. Each blue step fails without the piece that po
 # Make a project
 # --------------
 # :doc:`Install Opsmith </installing>`, and open a terminal in an empty folder. One command
-# writes a project that has all five pieces. On this page you only read them.
+# writes a project that has all five pieces. On this page you only read them. Those in
+# ``generated/`` and ``_generated/`` follow from the operator's schema, and Opsmith keeps them
+# up to date.
 
 from opsmith.tutorial import enter_empty_folder, shell
 
@@ -39,8 +41,8 @@ shell("opsmith new first")
 # different tensor classes, so the arithmetic goes in a *core* that knows neither. Its
 # ``Input`` and ``Output`` are a pointer and a shape, nothing more.
 #
-# .. literalinclude:: /../cpp/template/core/kernel.cpp
-#    :caption: first/core/kernel.cpp
+# .. literalinclude:: /../cpp/template/core/scaled_add.cpp
+#    :caption: first/core/scaled_add.cpp
 #    :region: kernel
 #
 # The core comes in two halves because it does not own any memory. ``plan`` says how
@@ -51,16 +53,16 @@ shell("opsmith new first")
 # A *binding* adapts one framework's tensors to the core. Here ``support::dense``
 # refuses any dtype but float32, and copies a tensor that is not contiguous.
 #
-# .. literalinclude:: /../cpp/template/bindings/torch.cpp
-#    :caption: first/bindings/torch.cpp
+# .. literalinclude:: /../cpp/template/generated/bindings/torch.cpp
+#    :caption: first/generated/bindings/torch.cpp
 #    :region: kernel
 #
 # The same file declares the operator's *schema*, which is its name and argument types,
 # and registers the function as its CPU kernel. A schema's ``float`` is a C++
 # ``double``. The second schema matters only when we lower the model.
 #
-# .. literalinclude:: /../cpp/template/bindings/torch.cpp
-#    :caption: first/bindings/torch.cpp
+# .. literalinclude:: /../cpp/template/generated/bindings/torch.cpp
+#    :caption: first/generated/bindings/torch.cpp
 #    :region: register
 #
 # The ``STABLE_`` macros belong to PyTorch's *stable ABI*, a small C interface. A
@@ -120,13 +122,21 @@ with expect_error("my_ops.scaled_add", lines=1):
 # Nearly everyone meets this error, and it does not say what is missing. Export traces
 # with *fake tensors*, which have a shape and a dtype but no data, so it cannot call the
 # C++ kernel. It needs a *fake kernel*: a function that returns an empty tensor like
-# the real result.
+# the real result. The project has the operator in plain PyTorch, as a *reference* to test
+# the kernel against:
 #
-# .. literalinclude:: /../cpp/template/my_ops/fake.py
-#    :caption: first/my_ops/fake.py
+# .. literalinclude:: /../cpp/template/my_ops/operators/scaled_add.py
+#    :caption: first/my_ops/operators/scaled_add.py
+#    :pyobject: reference
+#
+# Run on fake tensors, that gives the result's shape and dtype. So ``tracing.fake`` calls it,
+# and returns an empty tensor like its result:
+#
+# .. literalinclude:: /../cpp/template/my_ops/_generated/registrations.py
+#    :caption: first/my_ops/_generated/registrations.py
 #    :region: fake
 #
-# The project's Python package registers it on import. ``opcheck`` then runs the real
+# This runs when you import the project's Python package. ``opcheck`` then runs the real
 # and the fake kernel side by side, and raises if they disagree.
 
 import sys
@@ -177,8 +187,8 @@ with expect_error("kernel 'my_ops::scaled_add.out' not found"):
 # variant's arguments, in order. It reports bad input through the context, because a
 # device build may have no exceptions.
 #
-# .. literalinclude:: /../cpp/template/bindings/executorch.cpp
-#    :caption: first/bindings/executorch.cpp
+# .. literalinclude:: /../cpp/template/generated/bindings/executorch.cpp
+#    :caption: first/generated/bindings/executorch.cpp
 #    :region: kernel
 #
 # Do not skip ``resize``. With a dynamic shape, ``out`` arrives at its largest size, and
@@ -202,7 +212,7 @@ for count in (1, 4, 37, 64):
 # one that reads its inputs from NumPy files. ``arguments`` holds its command line:
 #
 # .. literalinclude:: /../cpp/common/runner/main.cpp
-#    :caption: first/runner/main.cpp
+#    :caption: first/generated/runner/main.cpp
 #    :start-at: Module module(
 #    :end-at: report(*results
 #    :dedent:
@@ -212,14 +222,14 @@ for count in (1, 4, 37, 64):
 # are back at "kernel not found". The project's ``my_ops::kernels`` target prevents
 # that:
 #
-# .. literalinclude:: /../cpp/template/CMakeLists.txt
-#    :caption: first/CMakeLists.txt
+# .. literalinclude:: /../cpp/template/generated/cmake/targets.cmake
+#    :caption: first/generated/cmake/targets.cmake
 #    :region: keep
 #
 # The runner links it beside the built-in kernels, which supply ``relu``.
 #
-# .. literalinclude:: /../cpp/template/CMakeLists.txt
-#    :caption: first/CMakeLists.txt
+# .. literalinclude:: /../cpp/template/generated/cmake/targets.cmake
+#    :caption: first/generated/cmake/targets.cmake
 #    :region: runner
 #
 # Fetch the runner from the build's folder, and save two inputs for it.
@@ -250,8 +260,8 @@ torch.testing.assert_close(torch.from_numpy(np.load("out.npy")), (x + 0.5 * y).r
 # -------------
 # In ``first/``, the places to change are marked ``EDIT``.
 #
-# - For other arithmetic, change ``compute``.
-# - For a result of another shape, change ``plan`` and the fake kernel together.
+# - For other arithmetic, change ``compute`` and the reference.
+# - For a result of another shape, change ``plan`` too.
 # - For other arguments, change the schema in ``opsmith.toml``, and ``opsmith sync`` writes
 #   both bindings again.
 #

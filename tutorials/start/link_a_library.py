@@ -27,7 +27,7 @@ from opsmith.tutorial import edit, enter_empty_folder, shell, write
 
 enter_empty_folder()
 shell("opsmith new blas")
-write("blas/core/kernel.cpp", (opsmith.cpp_dir("start") / "blas.cpp").read_text())
+write("blas/core/scaled_add.cpp", (opsmith.cpp_dir("start") / "blas.cpp").read_text())
 
 # %%
 # A library's limits become your operator's. This one counts elements in 32 bits, so ``plan``
@@ -40,12 +40,12 @@ write("blas/core/kernel.cpp", (opsmith.cpp_dir("start") / "blas.cpp").read_text(
 
 edit(
     "blas/CMakeLists.txt",
-    "if(MY_OPS_TORCH)",
+    "# EDIT",
     """find_package(Python REQUIRED COMPONENTS Interpreter)
 find_package(OpenBLAS CONFIG REQUIRED HINTS "${Python_SITEARCH}/scipy_openblas32")
 target_include_directories(my_ops_core PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 
-if(MY_OPS_TORCH)""",
+# EDIT""",
 )
 shell("opsmith check blas --until load", status=1, containing="undefined-symbol")
 
@@ -76,8 +76,8 @@ shell("opsmith check blas")
 #
 # For your own library
 # --------------------
-# - To pass CMake a variable as ``cmake -D`` would, put ``options = { Foo_DIR = "/opt/foo" }``
-#   under ``[build]`` in ``opsmith.toml``.
+# - To pass CMake a variable as ``cmake -D`` would, add a table ``[build]`` to
+#   ``opsmith.toml``, with ``options = { Foo_DIR = "/opt/foo" }``.
 # - For a library that comes as source, use ``add_subdirectory`` or ``FetchContent`` in
 #   place of ``find_package``. That is also the easy way to build it for a phone.
 # - A static library has to be compiled with ``-fPIC``, as it ends up inside shared ones.

@@ -173,8 +173,8 @@ write("layers/layer_ops/model.py", model)
 shell("opsmith check layers")
 
 # %%
-# Each operator went through every stage, and the last stages also ran the model. While you
-# work on one, ``--operator nms`` leaves out the others.
+# Each operator went through every stage, and then the model went through its own. While you
+# work on one operator, ``--operator nms`` leaves out the others.
 #
 # Use them
 # --------

@@ -28,8 +28,14 @@ from opsmith.tutorial import edit, enter_empty_folder, revise, shell, write
 
 enter_empty_folder()
 shell("opsmith new block")
-revise("block/core/kernel.cpp", (opsmith.cpp_dir("start") / "swiglu.cpp").read_text())
-edit("block/my_ops/reference.py", "x + alpha * y", "x * torch.sigmoid(alpha * x) * y")
+revise(
+    "block/core/scaled_add.cpp", (opsmith.cpp_dir("start") / "swiglu.cpp").read_text()
+)
+edit(
+    "block/my_ops/operators/scaled_add.py",
+    "x + alpha * y",
+    "x * torch.sigmoid(alpha * x) * y",
+)
 
 # %%
 # The project's ``model.py`` needs one function, ``example``, which returns the model, example
@@ -71,8 +77,8 @@ edit(
 # %%
 # Pack it for an app
 # ------------------
-# ``opsmith pack`` runs the whole check, whose last four stages also run the model, lowered as
-# ``export.py`` says. If that passes, it writes a folder that an app team builds with CMake
+# ``opsmith pack`` checks the project, and the model too, lowered as ``export.py`` says. It
+# repeats no stage that an earlier check has passed. If all is well, it writes a folder that an app team builds with CMake
 # alone: the program, your kernel's sources, an example, and a self-test.
 
 shell("opsmith pack block --out app", containing="self-test passes")

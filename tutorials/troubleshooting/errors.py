@@ -44,6 +44,7 @@ entry on this page that applies.
 # How to read an entry
 # --------------------
 # For each entry, the build of this page made that mistake in a new project, and checked it.
+# Many are in files that Opsmith generates, and that you would otherwise write yourself.
 # **Symptom** is the message that you would have seen without Opsmith, if there is one.
 # **Cause**, **Edit** and **Fix** are what ``opsmith check`` reports. The diff below them is
 # the fix, with which the project passes.
@@ -53,20 +54,32 @@ import io
 import os
 from pathlib import Path
 
-from opsmith.check import DEEP_STAGES, Checker
+from opsmith.check import Checker
 from opsmith.tutorial import edit, enter_empty_folder, revise, shell
 
 enter_empty_folder()
 shell("opsmith new project")
 
 DESCRIPTION, CMAKE = "project/opsmith.toml", "project/CMakeLists.txt"
-CORE, PACKAGE = "project/core/kernel.cpp", "project/my_ops/__init__.py"
-TORCH, EXECUTORCH = "project/bindings/torch.cpp", "project/bindings/executorch.cpp"
-FAKE, MODEL, EXPORT = (
-    f"project/my_ops/{name}.py" for name in ("fake", "model", "export")
+CORE = "project/core/scaled_add.cpp"
+TORCH, EXECUTORCH, TARGETS = (
+    f"project/generated/{name}"
+    for name in ("bindings/torch.cpp", "bindings/executorch.cpp", "cmake/targets.cmake")
 )
-LOOP, INSTALL_TORCH = "  for (int64_t i = 0", "  install(TARGETS my_ops_torch"
+PACKAGE, OPERATOR, MODEL, EXPORT, REGISTRATIONS = (
+    f"project/my_ops/{name}.py"
+    for name in (
+        "__init__",
+        "operators/scaled_add",
+        "model",
+        "export",
+        "_generated/registrations",
+    )
+)
+LOOP, CMAKE_END = "  for (int64_t i = 0", "# EDIT"
 
+with Path(OPERATOR).open("a") as file:
+    file.write("\n\ndef fake(x, y, alpha):\n    return x.new_empty(x.shape)\n")
 project, checker = Path("project").resolve(), Checker()
 assert checker.check(project).ok
 
@@ -79,6 +92,10 @@ def before(file, place, text):
     return file, place, text + place
 
 
+def building(key):
+    return before(DESCRIPTION, "[[operators]]", f"[build]\n{key}\n\n")
+
+
 def make(edits):
     """Make edits of the form (file, old, new), and return the files as they were."""
     originals = {file: Path(file).read_text() for file, _, _ in edits}
@@ -88,13 +105,12 @@ def make(edits):
     return originals
 
 
-def mistake(stage, entry, *edits, given=(), timeout=300):
+def mistake(stage, entry, *edits, given=(), timeout=120):
     """Break the project, insist on this diagnosis, and print it with the fix.
 
     ``given`` are harmless edits that the mistake needs.
     """
-    deep = stage in DEEP_STAGES
-    options = {"until": "values" if deep else stage, "deep": deep, "timeout": timeout}
+    options = {"stage": stage, "timeout": timeout}
     pristine, working = make(given), make(edits)
     report = checker.check(project, **options)
     failure = report.failure
@@ -131,7 +147,7 @@ shell("CXX=g++-99 opsmith check project", status=1, containing="#missing-tool")
 with unseen():
     edit(DESCRIPTION, "float alpha", "float alpha=1.0")
 shell("opsmith check project", status=1, containing="#not-synced")
-shell("opsmith sync project", containing="Wrote bindings/torch.cpp")
+shell("opsmith sync project", containing="Wrote generated/bindings/torch.cpp")
 with unseen():
     edit(DESCRIPTION, "float alpha=1.0", "float alpha")
     shell("opsmith sync project")
@@ -151,7 +167,17 @@ mistake("build", "compile-error", (CORE, "out.numel()", "out.size()"))
 # ~~~~~~~~~~~
 # CMake cannot configure the project, for example because a source file has another name.
 
-mistake("build", "cmake-error", (CMAKE, "core/kernel.cpp)", "core/kernel.cc)"))
+Path("project/core/helper.cpp").touch()
+mistake(
+    "build",
+    "cmake-error",
+    (CMAKE, "helper.cpp", "helper.cc"),
+    given=[
+        before(
+            CMAKE, CMAKE_END, "target_sources(my_ops_core PRIVATE core/helper.cpp)\n"
+        )
+    ],
+)
 
 # %%
 # stale-library
@@ -162,7 +188,7 @@ mistake("build", "cmake-error", (CMAKE, "core/kernel.cpp)", "core/kernel.cc)"))
 
 Path("project/libprebuilt.so").touch()
 os.utime("project/libprebuilt.so", (0, 0))
-mistake("build", "stale-library", (DESCRIPTION, '"my_ops_torch"', '"libprebuilt.so"'))
+mistake("build", "stale-library", building('torch = "libprebuilt.so"'))
 
 # %%
 # Loading the library
@@ -211,16 +237,16 @@ Path("project/checks.cpp").write_text(
     "#include <c10/util/Exception.h>\n"
     'void require_positive(int n) { TORCH_CHECK(n > 0, "got ", n); }\n'
 )
-LIBRARY = """  add_library(checks OBJECT checks.cpp)
-  target_link_libraries(checks PUBLIC torch::aten)
-  target_link_libraries(my_ops_torch PRIVATE $<TARGET_OBJECTS:checks>)
+LIBRARY = """add_library(checks OBJECT checks.cpp)
+target_link_libraries(checks PUBLIC torch::aten)
+target_link_libraries(my_ops_torch PRIVATE $<TARGET_OBJECTS:checks>)
 """
-OLD_ABI = "  target_compile_definitions(checks PRIVATE _GLIBCXX_USE_CXX11_ABI=0)\n"
+OLD_ABI = "target_compile_definitions(checks PRIVATE _GLIBCXX_USE_CXX11_ABI=0)\n"
 mistake(
     "load",
     "string-abi",
-    before(CMAKE, INSTALL_TORCH, OLD_ABI),
-    given=[before(CMAKE, INSTALL_TORCH, LIBRARY)],
+    before(CMAKE, CMAKE_END, OLD_ABI),
+    given=[before(CMAKE, CMAKE_END, LIBRARY)],
 )
 
 # %%
@@ -228,28 +254,28 @@ mistake(
 # ~~~~~~~~~~
 # Two libraries in one process register the same operator. ExecuTorch aborts:
 
-COPY = """  add_library(copy SHARED)
-  target_link_libraries(copy PRIVATE my_ops_binding)
+COPY = """add_library(copy SHARED)
+target_link_libraries(copy PRIVATE my_ops_binding)
 """
 mistake(
     "load",
     "two-copies",
-    before(CMAKE, "  install(TARGETS my_ops_executorch", COPY),
-    (DESCRIPTION, '["my_ops_executorch"]', '["my_ops_executorch", "copy"]'),
+    before(CMAKE, CMAKE_END, COPY),
+    building('executorch = ["my_ops_executorch", "copy"]'),
 )
 
 # %%
 # So does PyTorch. Through the stable ABI it does not even name the operator, and where both
 # copies use ``STABLE_TORCH_LIBRARY``, the process may end with no message.
 
-COPY = """  add_library(copy SHARED bindings/torch.cpp)
-  target_link_libraries(copy PRIVATE my_ops_core torch::stable)
+COPY = """add_library(copy SHARED generated/bindings/torch.cpp)
+target_link_libraries(copy PRIVATE my_ops_core torch::stable)
 """
 mistake(
     "load",
     "two-copies",
-    before(CMAKE, INSTALL_TORCH, COPY),
-    (DESCRIPTION, '["my_ops_torch"]', '["my_ops_torch", "copy"]'),
+    before(CMAKE, CMAKE_END, COPY),
+    building('torch = ["my_ops_torch", "copy"]'),
 )
 
 # %%
@@ -281,7 +307,7 @@ mistake(
 # ~~~~~~~~~~~~
 # The project's Python package raises an exception when it is imported.
 
-mistake("load", "python-error", (FAKE, "import torch\n", "import troch\n"))
+mistake("load", "python-error", (OPERATOR, "import torch\n", "import troch\n"))
 
 # %%
 # Calling the operator
@@ -290,9 +316,7 @@ mistake("load", "python-error", (FAKE, "import torch\n", "import troch\n"))
 # ~~~~~~~~~~
 # A sample in your own tests does not fit the schema or the reference.
 
-mistake(
-    "values", "bad-sample", ("project/my_ops/samples.py", '"alpha": 0.5', '"beta": 0.5')
-)
+mistake("values", "bad-sample", (OPERATOR, '"alpha": 0.5', '"beta": 0.5'))
 
 # %%
 # .. index:: ! Could not run
@@ -367,8 +391,8 @@ mistake(
     (CORE, "double alpha, Shape", "double /*alpha*/, Shape"),
     given=[
         before(
-            "project/my_ops/reference.py",
-            "    return",
+            OPERATOR,
+            "    return x + alpha",
             '    assert alpha != 0, "alpha is 0"\n',
         ),
         (CORE, "double /*alpha*/, Shape", "double alpha, Shape"),
@@ -457,14 +481,12 @@ mistake(
 # no-fake-kernel
 # ~~~~~~~~~~~~~~
 # ``torch.export`` and ``torch.compile`` need a fake kernel to learn the shape of the result.
-# Without one they fail, and the message may not say "fake". Here the module that registers it
-# is never imported.
+# Without one they fail, and the message may not say "fake". Here nothing registers it.
 
-mistake(
-    "fake",
-    "no-fake-kernel",
-    (PACKAGE, '(".fake", ".gradient")', '[".gradient"]'),
-)
+REGISTER_FAKE = """if lacks("my_ops::scaled_add", "Meta"):
+    torch.library.register_fake("my_ops::scaled_add", scaled_add_fake)
+"""
+mistake("fake", "no-fake-kernel", (REGISTRATIONS, REGISTER_FAKE, ""))
 
 # %%
 # composite-kernel
@@ -477,7 +499,7 @@ mistake(
     "fake",
     "composite-kernel",
     (TORCH, "(my_ops, CPU, m)", "(my_ops, CompositeImplicitAutograd, m)"),
-    (PACKAGE, '(".fake", ".gradient")', "[]"),
+    ("project/my_ops/_generated/library.py", '(".registrations",)', "()"),
 )
 
 # %%
@@ -489,7 +511,7 @@ mistake(
 mistake(
     "fake",
     "fake-shape",
-    (FAKE, "new_empty(x.shape)", "new_empty(x.shape[:-1])"),
+    (OPERATOR, "new_empty(x.shape)", "new_empty(x.shape[:-1])"),
 )
 
 # %%
@@ -501,7 +523,7 @@ mistake(
 mistake(
     "fake",
     "fake-strides",
-    (FAKE, "x.new_empty(x.shape)", "torch.empty_like(x)"),
+    (OPERATOR, "x.new_empty(x.shape)", "torch.empty_like(x)"),
 )
 
 # %%
@@ -509,28 +531,40 @@ mistake(
 # ~~~~~~~~~~
 # The fake kernel raises an exception for a call that the real kernel accepts.
 
-mistake("fake", "fake-error", (FAKE, ", alpha: float", ""))
+mistake("fake", "fake-error", (OPERATOR, "fake(x, y, alpha)", "fake(x, y)"))
 
 # %%
 # no-gradient
 # ~~~~~~~~~~~
 # The operator has no gradient. PyTorch only warns about that, and ``opcheck`` passes.
 
-mistake(
-    "gradients",
-    "no-gradient",
-    (PACKAGE, '(".fake", ".gradient")', '[".fake"]'),
-)
+REGISTER_GRADIENT = """if lacks("my_ops::scaled_add", "Autograd"):
+    torch.library.register_autograd(
+        "my_ops::scaled_add", scaled_add_gradient, setup_context=tracing.save
+    )
+"""
+mistake("gradients", "no-gradient", (REGISTRATIONS, REGISTER_GRADIENT, ""))
 
 # %%
 # wrong-gradient
 # ~~~~~~~~~~~~~~
 # The gradient differs from the reference's. Nothing reports it: the model merely trains badly.
+# Here the operator's module registers a formula of its own.
 
+FORMULA = """def save(ctx, inputs, output):
+    ctx.alpha = inputs[2]
+
+def backward(ctx, gradient):
+    return gradient, ctx.alpha * gradient, None
+
+torch.library.register_autograd("my_ops::scaled_add", backward, setup_context=save)
+
+"""
 mistake(
     "gradients",
     "wrong-gradient",
-    ("project/my_ops/gradient.py", "reference(*values)", "-reference(*values)"),
+    (OPERATOR, "ctx.alpha * gradient", "gradient"),
+    given=[before(OPERATOR, "def samples", FORMULA)],
 )
 
 # %%
@@ -547,7 +581,7 @@ mistake(
 mistake(
     "export",
     "fixed-size",
-    (FAKE, "new_empty(x.shape)", "new_empty([int(n) for n in x.shape])"),
+    (OPERATOR, "new_empty(x.shape)", "new_empty([int(n) for n in x.shape])"),
 )
 
 # %%
@@ -640,11 +674,11 @@ mistake(
     "out-variant",
     "swallowed-load-error",
     (TORCH, OUT_SCHEMA, ""),
-    (
+    before(
         PACKAGE,
-        "for module in",
-        "try:\n    torch.ops.load_library('libout_variants.so')\n"
-        "except OSError:\n    pass\nfor module in",
+        "from ._generated import",
+        "import torch\n\ntry:\n    torch.ops.load_library('libout_variants.so')\n"
+        "except OSError:\n    pass\n",
     ),
 )
 
@@ -715,7 +749,7 @@ mistake(
 mistake(
     "runner",
     "kernel-not-linked",
-    (CMAKE, "my_ops::kernels executorch::", "executorch::"),
+    (TARGETS, "my_ops::kernels executorch::", "executorch::"),
 )
 
 # %%
@@ -727,7 +761,7 @@ mistake(
 mistake(
     "runner",
     "kernel-dropped",
-    (CMAKE, "my_ops::kernels executorch::", "my_ops_executorch_static executorch::"),
+    (TARGETS, "my_ops::kernels executorch::", "my_ops_executorch_static executorch::"),
 )
 
 # %%
@@ -737,7 +771,7 @@ mistake(
     "runner",
     "kernel-dropped",
     (
-        CMAKE,
+        TARGETS,
         "my_ops::kernels executorch::",
         "-Wl,--as-needed my_ops_executorch executorch::",
     ),
@@ -800,7 +834,11 @@ mistake(
 mistake(
     "executorch",
     "dtype-unchecked",
-    ("project/support/executorch.h", "tensor.scalar_type() != dtype", "false"),
+    (
+        "project/generated/support/executorch.h",
+        "tensor.scalar_type() != dtype",
+        "false",
+    ),
 )
 
 # %%
@@ -870,7 +908,7 @@ IMPORT = "import executorch.backends.xnnpack.partition.xnnpack_partitioner as xn
 mistake(
     "runner",
     "missing-backend",
-    (CMAKE, " executorch::backend_xnnpack", ""),
+    (TARGETS, " executorch::backend_xnnpack", ""),
     given=[
         (EXPORT, "partitioner=[]", "partitioner=[xnnpack.XnnpackPartitioner()]"),
         before(EXPORT, "import torch\n", IMPORT),
@@ -893,8 +931,8 @@ NO_ROOM = """Module module(arguments.program, Module::LoadMode::File, nullptr, n
 mistake(
     "runner",
     "no-scratch-memory",
-    ("project/runner/main.cpp", "Module module(arguments.program);", NO_ROOM),
-    given=[before(EXECUTORCH, "  core::compute(", ALLOCATION)],
+    ("project/generated/runner/main.cpp", "Module module(arguments.program);", NO_ROOM),
+    given=[before(EXECUTORCH, "  core::scaled_add::compute(", ALLOCATION)],
 )
 
 # %%
@@ -907,7 +945,7 @@ mistake(
     "runner",
     "runner-differs",
     (
-        "project/runner/main.cpp",
+        "project/generated/runner/main.cpp",
         "tensors.begin(), tensors.end()",
         "tensors.rbegin(), tensors.rend()",
     ),

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "../support/dtype.h"
+
 namespace runner {
 namespace {
 
@@ -24,9 +26,10 @@ constexpr struct {
   std::string_view descr;
   ScalarType dtype;
 } kDtypes[] = {
-    {"<f4", ScalarType::Float}, {"<f8", ScalarType::Double}, {"<f2", ScalarType::Half},
-    {"<i8", ScalarType::Long},  {"<i4", ScalarType::Int},    {"<i2", ScalarType::Short},
-    {"|i1", ScalarType::Char},  {"|u1", ScalarType::Byte},   {"|b1", ScalarType::Bool},
+#define ROW(name, Type, enumerator, scalar_type, number, descr) \
+  {descr, ScalarType::scalar_type},
+    SUPPORT_DTYPES(ROW)
+#undef ROW
 };
 
 [[noreturn]] void fail(const std::string& path, const std::string& fault) {
@@ -65,6 +68,7 @@ ScalarType parse_dtype(const std::string& descr, const std::string& path) {
   // Every target is little-endian, so that is also the native order and the default.
   const size_t start = std::min(descr.find_first_not_of("<=|"), descr.size());
   for (const auto& entry : kDtypes) {
+    if (entry.descr.empty()) continue;
     const bool has_order = entry.descr[0] != '|';
     const size_t skipped = !has_order && descr[0] == '>' ? 1 : start;
     if (entry.descr.substr(1) == descr.substr(skipped)) return entry.dtype;

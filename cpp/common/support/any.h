@@ -16,15 +16,10 @@ struct AnyElements {
   // Calls visitor(const Element*) with the elements in their own type.
   template <typename Visitor>
   auto visit(const Visitor& visitor) const {
-    if (dtype == Dtype::kUInt8) return visitor(as<uint8_t>());
-    if (dtype == Dtype::kInt8) return visitor(as<int8_t>());
-    if (dtype == Dtype::kInt16) return visitor(as<int16_t>());
-    if (dtype == Dtype::kInt32) return visitor(as<int32_t>());
-    if (dtype == Dtype::kInt64) return visitor(as<int64_t>());
-    if (dtype == Dtype::kFloat16) return visitor(as<Half>());
-    if (dtype == Dtype::kFloat64) return visitor(as<double>());
-    if (dtype == Dtype::kBool) return visitor(as<bool>());
-    if (dtype == Dtype::kBFloat16) return visitor(as<BFloat16>());
+#define SUPPORT_VISIT(name, Type, enumerator, ...) \
+  if (dtype == Dtype::enumerator) return visitor(as<Type>());
+    SUPPORT_DTYPES(SUPPORT_VISIT)
+#undef SUPPORT_VISIT
     return visitor(as<float>());
   }
 
@@ -50,9 +45,9 @@ struct View<const Any> {
 // Whether one of the frameworks' dtypes is a Dtype.
 template <typename ScalarType>
 bool is_known(ScalarType type) {
-  const Dtype given = dtype(type);
-  return (given >= Dtype::kUInt8 && given <= Dtype::kFloat64) ||
-         given == Dtype::kBool || given == Dtype::kBFloat16;
+#define SUPPORT_IS(name, Type, enumerator, ...) || dtype(type) == Dtype::enumerator
+  return false SUPPORT_DTYPES(SUPPORT_IS);
+#undef SUPPORT_IS
 }
 
 // The dtype that a binding demands of such a tensor: its own, if that is known.

@@ -80,31 +80,34 @@ Element convert(double value) {
   }
 }
 
-// A schema's ScalarType. PyTorch and ExecuTorch share these numbers.
+// Every dtype, for Opsmith's Python too: PyTorch's name, the element, the enumerator,
+// the frameworks' ScalarType and its number, and NumPy's descr.
+#define SUPPORT_DTYPES(DTYPE)                            \
+  DTYPE(float32, float, kFloat32, Float, 6, "<f4")       \
+  DTYPE(float16, Half, kFloat16, Half, 5, "<f2")         \
+  DTYPE(bfloat16, BFloat16, kBFloat16, BFloat16, 15, "") \
+  DTYPE(float64, double, kFloat64, Double, 7, "<f8")     \
+  DTYPE(int64, int64_t, kInt64, Long, 4, "<i8")          \
+  DTYPE(int32, int32_t, kInt32, Int, 3, "<i4")           \
+  DTYPE(int16, int16_t, kInt16, Short, 2, "<i2")         \
+  DTYPE(int8, int8_t, kInt8, Char, 1, "|i1")             \
+  DTYPE(uint8, uint8_t, kUInt8, Byte, 0, "|u1")          \
+  DTYPE(bool, bool, kBool, Bool, 11, "|b1")
+
+// A schema's ScalarType.
 enum class Dtype : int8_t {
-  kUInt8 = 0,
-  kInt8 = 1,
-  kInt16 = 2,
-  kInt32 = 3,
-  kInt64 = 4,
-  kFloat16 = 5,
-  kFloat32 = 6,
-  kFloat64 = 7,
-  kBool = 11,
-  kBFloat16 = 15,
+#define SUPPORT_ENUMERATE(name, Type, enumerator, scalar_type, number, descr) \
+  enumerator = number,
+  SUPPORT_DTYPES(SUPPORT_ENUMERATE)
+#undef SUPPORT_ENUMERATE
 };
 
 template <typename Element>
 constexpr Dtype dtype_of() {
-  if (std::is_same_v<Element, uint8_t>) return Dtype::kUInt8;
-  if (std::is_same_v<Element, int8_t>) return Dtype::kInt8;
-  if (std::is_same_v<Element, int16_t>) return Dtype::kInt16;
-  if (std::is_same_v<Element, int32_t>) return Dtype::kInt32;
-  if (std::is_same_v<Element, int64_t>) return Dtype::kInt64;
-  if (std::is_same_v<Element, Half>) return Dtype::kFloat16;
-  if (std::is_same_v<Element, double>) return Dtype::kFloat64;
-  if (std::is_same_v<Element, bool>) return Dtype::kBool;
-  if (std::is_same_v<Element, BFloat16>) return Dtype::kBFloat16;
+#define SUPPORT_MATCH(name, Type, enumerator, ...) \
+  if (std::is_same_v<Element, Type>) return Dtype::enumerator;
+  SUPPORT_DTYPES(SUPPORT_MATCH)
+#undef SUPPORT_MATCH
   return Dtype::kFloat32;
 }
 

@@ -1,8 +1,5 @@
 """Write the model as a .pte file: ``python -m ready_ops.export model.pte``."""
 
-import argparse
-from pathlib import Path
-
 import torch
 from executorch.exir import (
     ExecutorchBackendConfig,
@@ -11,7 +8,8 @@ from executorch.exir import (
 )
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
-from .catalog import edge_config
+from ._generated.catalog import edge_config
+from ._generated.exporting import main, smallest_shapes
 from .model import example
 
 
@@ -28,32 +26,5 @@ def lower(exported: torch.export.ExportedProgram) -> ExecutorchProgramManager:
     return edge.to_executorch(ExecutorchBackendConfig(passes=[keep_initial_values]))
 
 
-def smallest_shapes(exported: torch.export.ExportedProgram) -> dict[str, list[int]]:
-    """Record which sizes may vary, so that a runner can refuse other shapes."""
-
-    def smallest(size: int | torch.SymInt) -> int:
-        if isinstance(size, int):
-            return size
-        lower = int(size.node.shape_env.bound_sympy(size.node.expr).lower)
-        return lower if lower > 2 else 0  # Export says 2 where it means no minimum.
-
-    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
-    inputs = [values.get(str(name)) for name in exported.graph_signature.user_inputs]
-    return {
-        f"forward_min_shape_v1_{position}": [smallest(size) for size in value.shape]
-        for position, value in enumerate(inputs)
-        if isinstance(value, torch.Tensor) and value.dim()
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help="the .pte file to write")
-    file = parser.parse_args().file
-    model, inputs, dynamic_shapes = example()
-    exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-    print(f"Wrote {file.write_bytes(lower(exported).buffer)} bytes to {file}.")
-
-
 if __name__ == "__main__":
-    main()
+    main(example, lower)

@@ -5,10 +5,10 @@ import copy
 import pytest
 import ready_ops
 import torch
-from ready_ops.catalog import operators
+from ready_ops._generated.catalog import operators
+from ready_ops._generated.tracing import arguments_of
 from ready_ops.export import lower
 from ready_ops.model import example
-from ready_ops.tracing import arguments_of
 from torch.utils._pytree import tree_leaves
 
 torch.manual_seed(0)

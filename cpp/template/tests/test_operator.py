@@ -5,10 +5,10 @@ import copy
 import my_ops
 import pytest
 import torch
-from my_ops.catalog import operators
+from my_ops._generated.catalog import operators
+from my_ops._generated.tracing import arguments_of
 from my_ops.export import lower
 from my_ops.model import example
-from my_ops.tracing import arguments_of
 from torch.utils._pytree import tree_leaves
 
 torch.manual_seed(0)

@@ -7,6 +7,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,10 +18,12 @@ from opsmith.bench.timing import interleaved
 from opsmith.check.context.session import summary
 from opsmith.check.context.subject import Subject
 from opsmith.check.process.fork import enter_project
+from opsmith.check.products import Products
 from opsmith.check.stages import load
 from opsmith.check.stages.export import CallModule
 from opsmith.check.stages.out_variant import lower_call
 from opsmith.check.variations.call import Call, dtype_name
+from opsmith.project.description import read_project
 
 Timed = Callable[[], object]
 
@@ -125,7 +128,10 @@ def main(job: dict[str, Any]) -> None:
     os.dup2(2, 1)
     lighten_inductor()
     with torch.no_grad():
-        for subject in enter_project(job):
+        chosen = read_project(job["description"]).select(job["operators"])
+        for subject in enter_project(
+            chosen, Products(**job["products"]), Path(job["folder"])
+        ):
             load.run(subject)
             for comparison in comparisons(subject):
                 print(json.dumps(dataclasses.asdict(comparison)), file=results)

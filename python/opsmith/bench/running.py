@@ -43,7 +43,7 @@ def bench(
         products = build.run(described, folder, with_runner=False, timeout=None)
         job = {
             "description": str(described.file),
-            "operators": [stage.operator for stage in report.stages],
+            "operators": [s.operator for s in report.stages if s.name == "load"],
             "products": dataclasses.asdict(products),
             "folder": name,
         }

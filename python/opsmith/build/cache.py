@@ -66,8 +66,8 @@ class Workspace:
         state = {"version": _STATE_VERSION, "tree": self.tree.name, "seen": self._seen}
         self._state_file.write_text(json.dumps(state), encoding="utf-8")
 
-    def publish(self, files: Mapping[str, Path]) -> dict[str, Path]:
-        """Copy built files out of the tree, to where no later build changes them."""
+    def publish(self, files: Mapping[str, Path]) -> Path:
+        """Copy built files out of the tree, to a folder that no later build changes."""
         inside = {name: file for name, file in files.items() if not file.is_absolute()}
         content = {str(file): file_digest(self.tree / file) for file in inside.values()}
         output = self._folder / f"out-{value_digest(content)}"
@@ -82,7 +82,7 @@ class Workspace:
         if inside:
             output.touch()
         self._prune()
-        return {name: output / file for name, file in files.items()}
+        return output
 
     def _prune(self) -> None:
         outputs = sorted(self._folder.glob("out-*"), key=lambda p: -p.stat().st_mtime)

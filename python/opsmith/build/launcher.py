@@ -1,8 +1,9 @@
 """Run one compilation under ccache, so that copies of a file share their result.
 
-ccache hashes paths, so it would compile the runner again for each new project. An
-unedited copy of one of Opsmith's files is therefore compiled through a link in the build
-folder, whose name is always the same. Other files keep their paths, and their `__FILE__`.
+ccache hashes paths, so it would compile the runner again for each new project. A binding, or
+an unedited copy of one of Opsmith's files, is therefore compiled through a link in the build
+folder, whose name is always the same.
+Other files keep their paths, and their `__FILE__`.
 
 Ninja starts this script for every source, so it imports as little as it can.
 """
@@ -11,13 +12,14 @@ import os
 import sys
 
 _LINK = ".opsmith-source"
+_BINDINGS = ("/generated/bindings/torch.cpp", "/generated/bindings/executorch.cpp")
 
 
 def main(folder: str, originals: str, cache: str, *command: str) -> int:
     os.environ.setdefault("CCACHE_DIR", cache)
     os.environ.setdefault("CCACHE_DEPEND", "1")  # A miss then costs no preprocessing.
     os.environ["CCACHE_BASEDIR"] = ""  # Diagnoses need absolute paths in messages.
-    if "-MF" not in command or not _is_copy(command[-1], folder, originals):
+    if "-MF" not in command or not _is_opsmiths(command[-1], folder, originals):
         os.execv(command[0], command)
     try:
         os.symlink(folder, _LINK)
@@ -38,13 +40,13 @@ def main(folder: str, originals: str, cache: str, *command: str) -> int:
     return status
 
 
-def _is_copy(file: str, folder: str, originals: str) -> bool:
+def _is_opsmiths(file: str, folder: str, originals: str) -> bool:
     if not file.startswith(f"{folder}/"):
         return False
-    try:
-        return _code(file) == _code(originals + file[len(folder) :])
-    except OSError:
-        return False
+    if file.endswith(_BINDINGS):
+        return True
+    copied = (root + file[len(folder) :] for root in originals.split("|"))
+    return any(os.path.isfile(each) and _code(file) == _code(each) for each in copied)
 
 
 def _code(file: str) -> list[bytes]:

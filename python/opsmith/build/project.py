@@ -29,6 +29,8 @@ class Build:
 
     #: The project's folder.
     source: Path
+    #: The folder that holds what was built.
+    folder: Path
     #: The file that each built target made, by target name.
     files: Mapping[str, Path]
     #: The sources and headers that were compiled, the wheels' and system's aside.
@@ -116,19 +118,19 @@ def build_project(
             workspace.remember(compiled | _editable(tree, tree.cmake_inputs()))
 
         built = _with_needs(wanted, known) if wanted else set(known)
-        files = workspace.publish(
-            {
-                name: target.file
-                for name, target in known.items()
-                if name in built
-                and target.file
-                and (wanted or tree.folder / target.file in inputs)
-            }
-        )
+        made = {
+            name: target.file
+            for name, target in known.items()
+            if name in built
+            and target.file
+            and (wanted or tree.folder / target.file in inputs)
+        }
+        folder = workspace.publish(made)
 
     for path in compiled:
         sys.audit(COMPILED_EVENT, str(path))
-    return Build(source, files, frozenset(compiled), known)
+    files = {name: folder / file for name, file in made.items()}
+    return Build(source, folder, files, frozenset(compiled), known)
 
 
 def require_usable_path(folder: Path) -> None:

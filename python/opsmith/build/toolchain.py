@@ -34,9 +34,12 @@ class Toolchain:
 
     def identity(self) -> dict[str, str]:
         """Return values that differ whenever this toolchain's output may."""
+        compiler = Path(self.compiler[0]).stat()
         places = {f"{name} folder": str(path) for name, path in self.wheels.items()}
         return {
             "CXX": shlex.join(self.compiler),
+            # A wrapper may change what it passes on, and still give the same version.
+            "compiler file": f"{compiler.st_size} {compiler.st_mtime_ns}",
             **self.versions,
             **self.flags,
         } | places

@@ -1,7 +1,8 @@
 """Take an operator through every stage to a device, and say which one broke."""
 
 from opsmith.check.checker import Checker, assert_passes, check
-from opsmith.check.report import DEEP_STAGES, STAGES, Finding, Report, Stage
+from opsmith.check.pipeline import DEEP_STAGES, STAGES
+from opsmith.check.report import Finding, Report, Stage
 from opsmith.project.description import DescriptionError
 
 __all__ = [

@@ -1,41 +1,43 @@
-"""Run the stages in order, on two workers at once."""
+"""Take a project through the pipeline: build it, and run or reuse each job."""
 
 import contextlib
 import dataclasses
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from opsmith.check import pipeline
 from opsmith.check.diagnoses.writing import require_room
-from opsmith.check.events import DATA_FILE
+from opsmith.check.events import DATA_FILE, KEPT_FOLDER
 from opsmith.check.faults import DEEP_HINT, Failed
-from opsmith.check.process.worker import Worker
-from opsmith.check.report import (
-    DEEP_STAGES,
-    FAILED,
-    NOT_RUN,
-    PASSED,
-    STAGES,
-    Report,
-    Stage,
-    steps,
-)
+from opsmith.check.pipeline import DEEP_STAGES, STAGES, Job, Step
+from opsmith.check.process import scheduling
+from opsmith.check.process.run import Launcher, Run
+from opsmith.check.products import Products
+from opsmith.check.report import FAILED, NOT_RUN, PASSED, Report, Stage
+from opsmith.check.reuse.passes import Passes, installation
 from opsmith.check.stages import build, toolchain
 from opsmith.errors import OpsmithError
-from opsmith.project.description import DescriptionError, Project, read_project
+from opsmith.project.description import (
+    Description,
+    DescriptionError,
+    Project,
+    read_project,
+)
+from opsmith.system.forking import ForkServers
 from opsmith.system.paths import cache_dir, remove_unused
 
 DEFAULT_TIMEOUT = 120.0
 
-# The second group does not need the first to have run, only to have passed.
-_TORCH_STAGES = STAGES[STAGES.index("load") : STAGES.index("export")]
-_EXPORT_STAGES = STAGES[STAGES.index("export") :]
 # A first build can take far longer than any call of an operator should.
 _BUILD_TIMEOUTS = 10
+# A build that takes longer has compiled something, so there will be stages to run.
+_IDLE_BUILD_SECONDS = 0.6
 _FAILURE_DAYS = 7
 
 Place = str | os.PathLike[str]
@@ -48,8 +50,7 @@ class Checker:
     """
 
     def __init__(self) -> None:
-        self._stack = contextlib.ExitStack()
-        self._workers: dict[str, Worker] = {}
+        self._servers: ForkServers | None = None
         #: The sources and headers of the last build that succeeded.
         self.sources: list[Path] = []
 
@@ -61,8 +62,9 @@ class Checker:
 
     def close(self) -> None:
         """End the worker processes."""
-        self._stack.close()
-        self._workers.clear()
+        if self._servers:
+            self._servers.close()
+        self._servers = None
 
     def check(
         self,
@@ -74,129 +76,171 @@ class Checker:
         operator: str | Sequence[str] = (),
         deep: bool = False,
         keep_model: Place | None = None,
+        stage: str | Sequence[str] = (),
+        fresh: bool = False,
     ) -> Report:
         """Do what :func:`check` does.
 
         :param on_stage: Hears of each stage as it ends.
         :param keep_model: A folder for the model's program, and a call that it got right.
         """
-        if until not in STAGES:
-            raise DescriptionError(
-                f"{until!r} is not a stage. They are: {', '.join(STAGES)}."
-            )
+        wanted = _wanted(until, _names(stage), deep)
         described = read_project(project)
-        chosen = described.select([operator] if isinstance(operator, str) else operator)
-        operators = [str(description.operator) for description in chosen]
-        extra = DEEP_STAGES * deep
-        wanted = STAGES[: STAGES.index(until) + 1] + extra * (until not in STAGES[:3])
-        folder = _run_folder()
-        done: list[Stage] = []
+        subjects = described.select(_names(operator))
+        if described.model and len(subjects) == len(described.operators):
+            subjects += (described.model,)
+        self._servers = self._servers or ForkServers()
+        folder, done = _run_folder(), list[Stage]()
+        launcher = Launcher(self._servers, installation(), folder, timeout)
+        current = _Check(described, subjects, wanted, launcher, fresh, keep_model)
         try:
-            with contextlib.closing(
-                self._stages(described, operators, wanted, folder, timeout, keep_model)
-            ) as stages:
-                for stage in stages:
-                    if stage.finding:
+            with contextlib.closing(current.stages()) as stages:
+                for result in stages:
+                    if result.name == "build" and result.status != FAILED:
+                        self.sources = [Path(path) for path in current.products.sources]
+                    if result.finding:
                         require_room(folder)
-                    done.append(stage)
+                    done.append(result)
                     if on_stage:
-                        on_stage(stage)
-                    if stage.status == FAILED or len(done) == len(
-                        steps(wanted, operators)
-                    ):
+                        on_stage(result)
+                    if result.status == FAILED:
                         break
         except (OSError, OpsmithError):
             require_room(folder)
             raise
         finally:
-            if not any(stage.status == FAILED for stage in done):
+            if not any(result.status == FAILED for result in done):
                 shutil.rmtree(folder, ignore_errors=True)
-        ended = {(stage.name, stage.operator): stage for stage in done}
+        ended = {(result.name, result.operator): result for result in done}
+        listed = STAGES + DEEP_STAGES * (deep or wanted[-1] in DEEP_STAGES)
         return Report(
             tuple(
-                ended.get((name, op), Stage(name, NOT_RUN, operator=op))
-                for name, op in steps(STAGES + extra, operators)
+                ended.get((name, whose), Stage(name, NOT_RUN, operator=whose))
+                for name, whose in pipeline.steps(listed, subjects)
             )
         )
 
-    def _stages(
-        self,
-        project: Project,
-        operators: list[str],
-        wanted: tuple[str, ...],
-        folder: Path,
-        timeout: float,
-        keep_model: Place | None,
-    ) -> Generator[Stage, None, None]:
-        description = project.operators[0]  # Its build is that of all.
-        # What a worker has not imported, each of its forks imports again.
-        traces = "fake" in wanted or "compile" in self._workers
-        groups = {
-            "compile" if traces else "torch": _TORCH_STAGES,
-            "executorch" if description.executorch else "export": _EXPORT_STAGES,
-        }
-        plans = {
-            name: [s for s in group if s in wanted] for name, group in groups.items()
-        }
-        # They start before the build, to do their imports while it runs.
-        workers = {name: self._worker(name) for name, stages in plans.items() if stages}
 
+@dataclasses.dataclass
+class _Check:
+    project: Project
+    subjects: tuple[Description, ...]
+    wanted: list[str]
+    launcher: Launcher
+    is_fresh: bool
+    keep_model: Place | None
+    products: Products = dataclasses.field(default_factory=Products)
+
+    def stages(self) -> Generator[Stage, None, None]:
+        subjects = tuple(map(Description.with_every_file, self.subjects))
+        order = [step for step in pipeline.steps(self.wanted, subjects) if step[1]]
+        jobs = pipeline.jobs(order, subjects)
         name, started = "toolchain", time.monotonic()
         try:
-            note = toolchain.run(description)
+            note, tools = toolchain.run(subjects[0])
             yield Stage(name, PASSED, time.monotonic() - started, note)
+            if "build" not in self.wanted:
+                return
             name, started = "build", time.monotonic()
-            products = build.run(
-                project,
-                folder,
-                with_runner="runner" in wanted,
-                timeout=_BUILD_TIMEOUTS * timeout,
-            )
+            self._build(jobs)
         except Failed as failed:
-            yield Stage(
-                name, FAILED, time.monotonic() - started, finding=failed.finding
-            )
+            seconds = time.monotonic() - started
+            yield Stage(name, FAILED, seconds, finding=failed.finding)
             return
-        self.sources = [Path(path) for path in products.sources]
-        status, note = (
-            (PASSED, "")
-            if products.sources or products.packages
-            else (NOT_RUN, "nothing to build")
-        )
+        is_built = self.products.sources or self.products.packages
+        status, note = (PASSED, "") if is_built else (NOT_RUN, "nothing to build")
         yield Stage(name, status, time.monotonic() - started, note)
 
-        job = {
-            "description": str(description.file),
-            "operators": operators,
-            "products": dataclasses.asdict(products),
-            "keep_model": keep_model and str(Path(keep_model).resolve()),
+        by_name = {subject.name: subject for subject in subjects}
+        known: dict[Step, Stage] = {
+            (stage, whose): Stage(stage, NOT_RUN, note=reason, operator=whose)
+            for stage, whose in order
+            if (reason := pipeline.why_inapplicable(stage, by_name[str(whose)]))
         }
-        folders = {name: folder / str(number) for number, name in enumerate(workers)}
-        turns = [(name, plans[name]) for name in workers]
-        # They replay the values stage's calls, so they follow it in its process.
-        if deep := [stage for stage in DEEP_STAGES if stage in wanted]:
-            turns.append((turns[0][0], deep))
-        with contextlib.ExitStack() as running:
-            for name, worker in workers.items():
-                own = [
-                    stage for who, stages in turns if who == name for stage in stages
-                ]
-                worker.start({**job, "stages": own}, folders[name])
-                running.callback(worker.cancel)
-            for name, stages in turns:
-                limit = timeout * (_BUILD_TIMEOUTS if stages is deep else 1)
-                worker, own_folder = workers[name], folders[name]
-                for stage in worker.results(
-                    steps(stages, operators), own_folder, limit
-                ):
-                    if deep and stage.name == "values":
-                        stage = _located(stage, worker, job, own_folder, timeout)
-                    yield stage
+        circumstances = {"tools": tools, "launcher": self.launcher.identity}
+        passes = Passes(self.project.file, self.products, circumstances)
+        yield from self._results(order, known, jobs, passes)
 
-    def _worker(self, imports: str) -> Worker:
-        if imports not in self._workers:
-            self._workers[imports] = Worker(imports, self._stack)
-        return self._workers[imports]
+    def _build(self, jobs: list[Job]) -> None:
+        """The fork server does its imports meanwhile."""
+        warming = threading.Timer(_IDLE_BUILD_SECONDS, self.launcher.prepare, [jobs])
+        warming.start()
+        try:
+            self.products = build.run(
+                self.project,
+                self.launcher.folder,
+                with_runner="runner" in self.wanted,
+                timeout=_BUILD_TIMEOUTS * self.launcher.timeout,
+            )
+        finally:
+            warming.cancel()
+            warming.join()
+
+    def _results(
+        self,
+        order: list[Step],
+        known: dict[Step, Stage],
+        jobs: list[Job],
+        passes: Passes,
+    ) -> Generator[Stage, None, None]:
+        due, runs = [], list[Run]()
+        for job in jobs:
+            if stages := not self.is_fresh and passes.recall(job):
+                known |= {(stage.name, stage.operator): stage for stage in stages}
+                self._hand_over(passes.kept(job))
+            else:
+                due.append(job)
+
+        def start(job: Job) -> Run:
+            passes.forget(job)  # If it fails now, it did not deserve that pass.
+            runs.append(self._start(job))
+            return runs[-1]
+
+        def on_pass(run: Run) -> None:
+            self._hand_over(run.folder / KEPT_FOLDER)
+            passes.save(run.job, run.stages, run.folder, run.started_ns)
+
+        self.launcher.prepare(due)
+        with contextlib.closing(
+            scheduling.results(order, known, due, start, on_pass)
+        ) as results:
+            for stage in results:
+                if (
+                    stage.finding
+                    and stage.name == "values"
+                    and "sanitizers" in self.wanted
+                ):
+                    results.close()
+                    run = next(run for run in runs if stage in run.stages)
+                    yield self._located(stage, run)
+                yield stage
+
+    def _start(self, job: Job, suspect: Path | None = None) -> Run:
+        patience = _BUILD_TIMEOUTS if job.is_deep else 1
+        return self.launcher.start(job, self.products, patience, suspect)
+
+    def _hand_over(self, kept: Path) -> None:
+        if self.keep_model and kept.is_dir():
+            shutil.copytree(kept, self.keep_model, dirs_exist_ok=True)
+
+    def _located(self, stage: Stage, failed: Run) -> Stage:
+        """Give a failed call to the sanitizers, which may know the line."""
+        finding, call = stage.finding, failed.folder / DATA_FILE
+        if not finding or finding.entry == "hang" or not call.is_file():
+            return stage
+        (job,) = pipeline.jobs([("sanitizers", stage.operator)], failed.job.subjects)
+        with self._start(job, call) as run:
+            second = run.finish()[0].finding
+        if not second or second.entry not in ("undefined-behavior", "data-race"):
+            return stage
+        found = dataclasses.replace(
+            finding,
+            fix=finding.fix.removesuffix(DEEP_HINT).strip(),
+            file=second.file,
+            symptom=second.symptom,
+            reproduce=second.reproduce,
+        )
+        return dataclasses.replace(stage, finding=found)
 
 
 def check(
@@ -206,6 +250,8 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     operator: str | Sequence[str] = (),
     deep: bool = False,
+    stage: str | Sequence[str] = (),
+    fresh: bool = False,
 ) -> Report:
     """Take a project's operators through the stages, stopping at the first that fails.
 
@@ -216,57 +262,49 @@ def check(
     :param timeout: Seconds for each step of a stage. A build gets ten times as long.
     :param operator: The names of those to check. The default is all, and the model.
     :param deep: Go on to the sanitizers and to Arm.
+    :param stage: Run only these stages, and those that they need.
+    :param fresh: Reuse no earlier pass.
     :raises DescriptionError: The description is missing or unusable.
     """
     with Checker() as checker:
         return checker.check(
-            project, until=until, timeout=timeout, operator=operator, deep=deep
+            project,
+            until=until,
+            timeout=timeout,
+            operator=operator,
+            deep=deep,
+            stage=stage,
+            fresh=fresh,
         )
 
 
-def assert_passes(
-    project: Place = ".",
-    *,
-    until: str = STAGES[-1],
-    timeout: float = DEFAULT_TIMEOUT,
-    operator: str | Sequence[str] = (),
-    deep: bool = False,
-) -> None:
+def assert_passes(project: Place = ".", **options: Any) -> None:
     """For a test suite: :func:`check`, raising ``AssertionError`` with the diagnosis."""
     __tracebackhide__ = True
-    report = check(project, until=until, timeout=timeout, operator=operator, deep=deep)
+    report = check(project, **options)
     if not report.ok:
         raise AssertionError(str(report))
 
 
-def _located(
-    stage: Stage, worker: Worker, job: dict[str, Any], folder: Path, timeout: float
-) -> Stage:
-    """Give a failed call to the sanitizers, which may know the line."""
-    finding, call = stage.finding, folder / DATA_FILE
-    if not finding or finding.entry == "hang" or not call.is_file():
-        return stage
-    own = {
-        "operators": [stage.operator],
-        "stages": ["sanitizers"],
-        "suspect": str(call),
-    }
-    worker.start(job | own, folder / "located")
-    step = ("sanitizers", stage.operator)
-    (second,) = worker.results([step], folder / "located", _BUILD_TIMEOUTS * timeout)
-    if not second.finding or second.finding.entry not in (
-        "undefined-behavior",
-        "data-race",
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _wanted(until: str, chosen: list[str], deep: bool) -> list[str]:
+    for name, known in (
+        (until, STAGES),
+        *((one, STAGES + DEEP_STAGES) for one in chosen),
     ):
-        return stage
-    found = dataclasses.replace(
-        finding,
-        fix=finding.fix.removesuffix(DEEP_HINT).strip(),
-        file=second.finding.file,
-        symptom=second.finding.symptom,
-        reproduce=second.finding.reproduce,
+        if name not in known:
+            raise DescriptionError(
+                f"{name!r} is not a stage. They are: {', '.join(known)}."
+            )
+    if chosen and until != STAGES[-1]:
+        raise DescriptionError("Name the stages to run, or the last one, but not both.")
+    wanted = pipeline.with_prerequisites(chosen or STAGES[: STAGES.index(until) + 1])
+    return pipeline.with_prerequisites(
+        [*wanted, *DEEP_STAGES * (deep and "values" in wanted)]
     )
-    return dataclasses.replace(stage, finding=found)
 
 
 def _run_folder() -> Path:

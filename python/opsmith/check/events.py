@@ -5,10 +5,14 @@ from pathlib import Path
 
 from opsmith._upstream.log import without_noise
 
+JOB_FILE = "job.pickle"
 EVENTS_FILE = "events.jsonl"
+TRACE_FILE = "trace"
 LOG_FILE = "log.txt"
 #: What the step in progress works on.
 DATA_FILE = "data.pt"
+#: The model's program and one right call of it, which `pack` takes.
+KEPT_FOLDER = "kept"
 _LOG_LINES = 6
 
 

@@ -12,6 +12,8 @@ class Products:
     runner: str | None = None
     #: The libraries that CMake was told to link to the runner.
     runner_libraries: list[str] = field(default_factory=list)
+    #: The folder that holds those that CMake built.
+    folder: str | None = None
     #: Where setup.py put the Python packages that it built.
     packages: str | None = None
     #: Every source and header that was compiled.

@@ -1,39 +1,12 @@
 """The result of a check."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-#: Every stage, in order.
-STAGES = (
-    "toolchain",
-    "build",
-    "load",
-    "values",
-    "fake",
-    "gradients",
-    "compile",
-    "export",
-    "out-variant",
-    "executorch",
-    "runner",
-)
-#: Those that follow them in a deep check.
-DEEP_STAGES = ("sanitizers", "arm")
+from opsmith.check.pipeline import DEEP_STAGES
+from opsmith.project.description import MODEL
+
 PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
-
-#: A stage's name, and its operator.
-Step = tuple[str, str | None]
-
-
-def steps(stages: Iterable[str], operators: Iterable[str]) -> list[Step]:
-    """Take every operator through a stage before any goes on to the next."""
-    each = list(operators)
-    return [
-        (stage, operator)
-        for stage in stages
-        for operator in ([None] if stage in ("toolchain", "build") else each)
-    ]
 
 
 @dataclass(frozen=True)
@@ -85,15 +58,20 @@ class Stage:
     note: str = ""
     #: Why it failed, if it did.
     finding: Finding | None = None
-    #: The operator that it is about. The toolchain and the build are about all.
+    #: The operator that it is about, or ``"model"``. The toolchain and the build have none.
     operator: str | None = None
     #: What it would have tried, had that been possible or allowed.
     untried: tuple[str, ...] = ()
+    #: Whether this is the result of an earlier check, which read the same files.
+    reused: bool = False
 
 
 @dataclass(frozen=True)
 class Report:
-    """A :class:`Stage` for each name in ``STAGES``, and from ``load`` on for each operator."""
+    """A :class:`Stage` for each name in ``STAGES``, and from ``load`` on for each operator.
+
+    The model's own stages follow them.
+    """
 
     #: Every stage in order, including those that were not run.
     stages: tuple[Stage, ...]
@@ -128,6 +106,7 @@ class Report:
                 "status": s.status,
                 "seconds": round(s.seconds, 3),
                 "note": s.note,
+                "reused": s.reused,
             }
             | {name: getattr(s.finding, name, None) for name in details}
             for s in self.stages
@@ -145,5 +124,6 @@ class Report:
         is_one_of_several = (
             len({stage.operator for stage in self.stages}) > 2 and self.failure.operator
         )
-        whose = f" of {self.failure.operator}" if is_one_of_several else ""
+        name = "the model" if self.failure.operator == MODEL else self.failure.operator
+        whose = f" of {name}" if is_one_of_several else ""
         return "\n".join([f"Failed at the {self.failure.name} stage{whose}.", *rows])

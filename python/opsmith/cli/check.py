@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opsmith.check import STAGES, Checker, Finding, Report, Stage, watching
+from opsmith.check import DEEP_STAGES, STAGES, Checker, Finding, Report, Stage, watching
 from opsmith.check.checker import DEFAULT_TIMEOUT
 from opsmith.check.report import FAILED, NOT_RUN, PASSED
 from opsmith.cli.examples import Command
 from opsmith.cli.status import FAULT, refusing_bad_input
 from opsmith.errors import OpsmithError
-from opsmith.project.description import description_file, read_project
+from opsmith.project.description import MODEL, description_file, read_project
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -49,6 +49,13 @@ _LABEL_WIDTH = 11
     help=f"Stop after this stage: {', '.join(STAGES)}.",
 )
 @click.option(
+    "--stage",
+    multiple=True,
+    type=click.Choice(STAGES + DEEP_STAGES),
+    metavar="STAGE",
+    help="Run only this stage, and those that it needs.",
+)
+@click.option(
     "--operator",
     multiple=True,
     metavar="NAME",
@@ -57,6 +64,7 @@ _LABEL_WIDTH = 11
 @click.option(
     "--deep", is_flag=True, help="Also run the core under sanitizers, and on Arm."
 )
+@click.option("--fresh", is_flag=True, help="Reuse no pass of an earlier check.")
 @click.option("--watch", is_flag=True, help="Check again whenever a file changes.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @click.option(
@@ -67,15 +75,7 @@ _LABEL_WIDTH = 11
     metavar="SECONDS",
     help="The limit for each step of a stage. A build gets ten times as long.",
 )
-def check(
-    project: Path,
-    until: str,
-    operator: tuple[str, ...],
-    deep: bool,
-    watch: bool,
-    as_json: bool,
-    timeout: float,
-) -> None:
+def check(project: Path, watch: bool, as_json: bool, **options: Any) -> None:
     """Take the operators in DIR through every stage, and say which one broke.
 
     DIR holds an opsmith.toml, or is such a file.
@@ -87,12 +87,6 @@ def check(
             "--json prints one document, so it cannot go with --watch."
         )
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-    options: dict[str, Any] = {
-        "until": until,
-        "timeout": timeout,
-        "operator": operator,
-        "deep": deep,
-    }
     with refusing_bad_input(as_json), Checker() as checker:
         if watch:
             _watch(console, checker, project, options)
@@ -163,13 +157,15 @@ def _show(
     is_part: bool = False,
     after_stage: Callable[[], None] = lambda: None,
 ) -> Report:
-    operators = [d.operator for d in read_project(project).operators]
-    labels = {str(name): name.overloaded_name for name in operators}
-    width = max(map(len, labels.values())) + 1 if len(operators) > 1 else 0
+    described = read_project(project)
+    labels = {d.name: d.operator.overloaded_name for d in described.operators}
+    labels |= {MODEL: "(model)"} if described.model else {}
+    width = max(map(len, labels.values())) + 1 if len(labels) > 1 else 0
 
     def show_stage(stage: Stage) -> None:
         label = labels.get(stage.operator or "", "").ljust(width)[:width]
         seconds = "" if stage.status == NOT_RUN else f"{stage.seconds:.1f} s"
+        seconds = "reused" if seconds and stage.reused else seconds
         console.print(f"{stage.status:8}", style=_STYLES[stage.status], end="")
         console.print(f"{stage.name:12}{label}{seconds:>7}  ", end="")
         console.print(stage.note, style="dim")

@@ -35,12 +35,11 @@ class ReadyKernel:
     def sources(self, package: str) -> dict[str, str]:
         """Return its kernel, and the headers of its own that it includes."""
         folder, files, names = cpp_dir("kernels"), {}, [self.record["core"]]
-        generated = names[0].replace(".cpp", ".h")
         for name in names:  # It grows.
             text = (folder / name).read_text(encoding="utf-8")
             files[name] = text.replace(PACKAGE, package)
             included = re.findall(r'#include "(core/.+)"', text)
-            names += [n for n in included if n not in (*names, generated)]
+            names += [n for n in included if n not in names and (folder / n).is_file()]
         return files
 
     @property

@@ -4,25 +4,25 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opsmith.project.contents import sources_in
+from opsmith.project.contents import BACKUP_FOLDER, sources_in
 from opsmith.project.description import Description
-from opsmith.pte import Method
-from opsmith.scaffold.files import BACKUP_FOLDER, without_markers
+from opsmith.project.layout import GENERATED
 from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content
 
 # An application uses neither PyTorch nor the runner.
-_LEFT_OUT = ("bindings/torch.cpp", "support/torch.h", "support/unboxing.h")
-_LEFT_OUT_FOLDERS = ("runner", "tests", BACKUP_FOLDER)
+_LEFT_OUT = (
+    *(f"{GENERATED}/{name}" for name in ("bindings/torch.cpp", "runner/")),
+    *(f"{GENERATED}/support/{name}.h" for name in ("torch", "unboxing")),
+    *("tests/", f"{BACKUP_FOLDER}/"),
+)
 _NOT_SOURCES = (".py", ".toml", ".so", ".dylib")
-_FINDERS = ("cmake/wheels.cmake", "cmake/executorch.cmake")
 
 
 def frame(
     package: str,
     settings: Mapping[str, str | bool],
     needs: dict[str, Any],
-    forward: Method,
 ) -> dict[str, Content]:
     """Return what surrounds the kernels: the build, the example and the self-test."""
     root = cpp_dir("pack") / "frame"
@@ -40,7 +40,7 @@ def frame(
         "my_ops": package,
         "MY_OPS": package.upper(),
         "executorch::kernels_optimized": " ".join(targets),
-        "## Test it": f"{_signature(forward)}\n## Test it",
+        "## Test it": f"{_signature(needs)}\n## Test it",
         "add_subdirectory(kernels)": f"{options}add_subdirectory(kernels)",
     }
     files = {}
@@ -53,11 +53,11 @@ def frame(
     return {**files, "operators.txt": operators}
 
 
-def _signature(forward: Method) -> str:
+def _signature(needs: dict[str, Any]) -> str:
     """Tell the app team what to pass and what they get, as Markdown."""
     rows = "".join(
         f"| {role} {position} | `{value}` |\n"
-        for role, values in (("Input", forward.inputs), ("Output", forward.outputs))
+        for role, values in (("Input", needs["inputs"]), ("Output", needs["outputs"]))
         for position, value in enumerate(values)
     )
     return (
@@ -84,22 +84,12 @@ def kernel_sources(
     for file in sorted(wanted):
         if file.is_relative_to(folder) and not any(map(file.is_relative_to, packs)):
             name = file.relative_to(folder)
-            is_wanted = (
-                name.as_posix() not in _LEFT_OUT
-                and name.parts[0] not in _LEFT_OUT_FOLDERS
+            is_source = (
+                file.suffix not in _NOT_SOURCES and "site-packages" not in name.parts
             )
-            if (
-                is_wanted
-                and file.suffix not in _NOT_SOURCES
-                and "site-packages" not in name.parts
-            ):
+            if is_source and not name.as_posix().startswith(_LEFT_OUT):
                 files[f"kernels/{name.as_posix()}"] = file
-    # An older project's would find only the wheel.
-    finders = {
-        f"kernels/{n}": (cpp_dir("common") / n).read_text(encoding="utf-8")
-        for n in _FINDERS
-    }
-    return {**files, **without_markers(finders)}
+    return files
 
 
 def _bracketed(value: str | bool) -> str:

@@ -55,7 +55,7 @@ def _pack(file: Path, out: Path) -> tuple[str, ...]:
         )
     forward = methods["forward"]
     built_in = [name for name in forward.operators if not name.startswith("opsmith")]
-    files = frame(_PACKAGE, {}, needs_of(forward, built_in), forward) | _sources()
+    files = frame(_PACKAGE, {}, needs_of(forward, built_in)) | _sources()
     files["README.md"] = str(files["README.md"]) + (
         cpp_dir("pack") / "language_model.md"
     ).read_text(encoding="utf-8")
@@ -68,7 +68,7 @@ def _pack(file: Path, out: Path) -> tuple[str, ...]:
             forward, inputs, [program.feed(tokens, 0)[None]], _TOLERANCE, Path(name)
         )
         files |= self_test_files(Path(name))
-        write_once_proven(files, _PACKAGE, Path(name), out)
+        write_once_proven(files, _PACKAGE, out)
     return tuple(files)
 
 

@@ -2,18 +2,21 @@
 
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from opsmith.build import BuildError, build_project
 from opsmith.check import Checker, Report, Stage
 from opsmith.errors import OpsmithError
 from opsmith.pack.contents import frame, kernel_sources
 from opsmith.project.description import Project, read_project
-from opsmith.pte import describe
 from opsmith.scaffold import ScaffoldError
 from opsmith.scaffold.files import require_empty, write_new
 from opsmith.system.paths import cache_dir
@@ -65,9 +68,12 @@ def _pack(
         raise PackError(
             "Only a project from `opsmith new` has the targets that an app links."
         )
+    if project.is_outdated:
+        command = shlex.join(["opsmith", "sync", str(project.file)])
+        raise PackError(f"The project has an earlier format. Run `{command}` first.")
     if not description.model:
         raise PackError(
-            f"There is nothing to pack: {project.file.name} has no python.model."
+            f"There is nothing to pack: the project has no {package}/model.py."
         )
     with scratch_folder() as name, Checker() as checker:
         kept = Path(name, "kept")
@@ -80,13 +86,16 @@ def _pack(
                 "There is nothing to pack: ExecuTorch can express no operator."
             )
         needs = json.loads((kept / "needs.json").read_text())
-        forward = describe(kept / "model.pte")["forward"]
-        files = frame(package, description.options, needs, forward)
+        if "error" in needs:
+            raise PackError(
+                f"The self-test cannot hold the model's call: {needs['error']}"
+            )
+        files = frame(package, description.options, needs)
         files |= kernel_sources(description, checker.sources)
         files["model.pte"] = kept / "model.pte"
         files |= self_test_files(kept)
         _require_no_local_path(files, project.folder)
-        write_once_proven(files, package, Path(name), out)
+        write_once_proven(files, package, out)
     return Packed(report, target, tuple(files))
 
 
@@ -95,12 +104,16 @@ def self_test_files(kept: Path) -> dict[str, Content]:
     return {f"selftest/{file.name}": file for file in stored}
 
 
-def write_once_proven(
-    files: dict[str, Content], package: str, scratch: Path, out: Path
-) -> None:
-    trial = scratch / "trial/packed"
-    write_files(files, trial)
-    _require_self_test(trial, package)
+def write_once_proven(files: dict[str, Content], package: str, out: Path) -> None:
+    # Always at one path, so that each pack does not leave a build tree of its own.
+    trial = cache_dir() / "packing" / package
+    with FileLock(trial.with_suffix(".lock")):
+        try:
+            shutil.rmtree(trial, ignore_errors=True)
+            write_files(files, trial)
+            _require_self_test(trial, package)
+        finally:
+            shutil.rmtree(trial, ignore_errors=True)
     write_new(out.resolve(), files)
 
 

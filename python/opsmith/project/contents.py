@@ -4,6 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from opsmith.errors import OpsmithError
+
+#: Where a file goes that is overwritten though it may hold an edit.
+BACKUP_FOLDER = "opsmith-backup"
+
 _SOURCE_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cu", ".cxx", ".h", ".hpp", ".inl"),
     *(".cmake", "CMakeLists.txt", ".py", ".toml", ".so", ".dylib"),
@@ -29,3 +34,12 @@ def sources_in(folder: Path) -> Iterator[Path]:
         ]
         paths = (Path(parent, name) for name in files)
         yield from (path for path in paths if is_source(path) and path.is_file())
+
+
+def read_if_any(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise OpsmithError(f"Cannot read {file}: {error.strerror}.") from None

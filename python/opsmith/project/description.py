@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from opsmith.errors import OpsmithError
 from opsmith.project.entry import Entry
-from opsmith.project.keys import SETTINGS, operator_tables
+from opsmith.project.layout import implied_keys
 from opsmith.project.lock import Lock, read_lock
 from opsmith.project.operator import OperatorName
 from opsmith.project.source import Source
 
 FILE_NAME = "opsmith.toml"
+#: What a check calls the model, where it would name an operator.
+MODEL = "model"
+DEFAULT_TOLERANCE = 1e-4
 
 _MAX_BYTES = 1 << 20
 _PYTHON_ROLES = ("module", "reference", "samples", "model", "lower")
+_OWN_KEYS = ("gradients", "dynamic", "tolerance", "skip", "reference", "samples")
 _OPERATOR_NAMES = ("operator", "lowers_to", "bound_as", "twin", "gradient_of")
 
 
@@ -47,7 +51,7 @@ class Description:
     lower: str | None = None
     gradients: bool | list[str] = True
     dynamic: bool = True
-    tolerance: float = 1e-4
+    tolerance: float = DEFAULT_TOLERANCE
     #: The kinds of variation that are outside the operator's contract.
     skip: list[str] = field(default_factory=list)
     source: str = "."
@@ -58,6 +62,14 @@ class Description:
     runner: str | None = None
     options: dict[str, str | bool] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    #: The folder that holds a generated project's bindings/ and support/.
+    generated: str = ""
+    #: Whether it describes the model. The operator is then one that the model may call.
+    is_model: bool = False
+
+    @property
+    def name(self) -> str:
+        return MODEL if self.is_model else str(self.operator)
 
     @property
     def folder(self) -> Path:
@@ -73,12 +85,21 @@ class Description:
         names = [*self.torch, *self.executorch, *runner]
         return [name for name in names if not is_path(name)]
 
+    def with_every_file(self) -> "Description":
+        """Look for the modules now, so that no stage seems to depend on another's."""
+        modules = {role: self.file_for(role) for role in _PYTHON_ROLES}
+        return replace(self, files=modules | self.files)
+
     def file_for(self, role: str) -> str:
         """Name the file that plays a role, or the nearest thing that is known."""
+        if self.is_model and role in ("kernel", "fake", "gradient", "module"):
+            role = "model"
         if role == "cmake":
             return self.setup or os.path.normpath(Path(self.source) / "CMakeLists.txt")
         if role in self.files or role == "description":
             return self.files.get(role, self.file.name)
+        if role not in _PYTHON_ROLES and "module" in self.files:
+            return self.files["module"]
         named = getattr(self, role) if role in _PYTHON_ROLES else None
         module = (named or self.module or "").partition(":")[0].replace(".", "/")
         candidates = (f"{module}.py", f"{module}/__init__.py") if module else ()
@@ -91,17 +112,29 @@ class Description:
 @dataclass(frozen=True)
 class Project:
     file: Path
-    #: The file's text, and the same as a table.
+    #: The file's text, and what that says in the current format.
     source: Source
     table: dict[str, Any]
     lock: Lock
     #: The operators that have a schema, from which their glue is generated.
     entries: tuple[Entry, ...]
     operators: tuple[Description, ...]
+    #: Whether its description or its files have an earlier format.
+    is_outdated: bool
 
     @property
     def folder(self) -> Path:
         return self.file.parent
+
+    @property
+    def model(self) -> Description | None:
+        # It gets as far towards a device as any of the operators does.
+        best = min(
+            self.operators, key=lambda d: (bool(d.eager_only), bool(d.torch_only))
+        )
+        tolerance = self.table.get("model", {}).get("tolerance", DEFAULT_TOLERANCE)
+        model = replace(best, is_model=True, tolerance=tolerance, twin=None)
+        return model if model.model else None
 
     @property
     def is_synced(self) -> bool:
@@ -162,13 +195,38 @@ def read_description(place: str | os.PathLike[str]) -> Description:
 
 def parse_project(data: bytes, file: Path) -> Project:
     """Read the content of ``file``, or raise ValueError."""
+    # Not at the top, since `--help` has no use for a validator.
+    from opsmith.project.migrations.reading import as_current
+
     source = Source.from_bytes(data)
-    table = source.table()
-    tables = operator_tables(table)
-    entries = tuple(Entry.from_table(t) for t in tables if "schema" in t)
-    lock = read_lock(file.parent) if entries else Lock()
-    operators = tuple(_description(file, table, own, lock) for own in tables)
-    return Project(file, source, table, lock, entries, operators)
+    table, lock, generated, is_outdated = as_current(
+        source.table(), read_lock(file.parent)
+    )
+    tables = table["operators"]
+    entries = tuple(Entry.from_table(own) for own in tables if "schema" in own)
+    shared = _with_implied_keys(table, file.parent, generated) if entries else table
+    build = shared.get("build", {})
+    if table.get("build", {}).get("runner") and not build.get("executorch"):
+        raise ValueError("build.runner needs build.executorch, to compare it with.")
+    operators = tuple(
+        replace(_description(file, shared, own, lock), generated=generated)
+        for own in tables
+    )
+    return Project(file, source, table, lock, entries, operators, is_outdated)
+
+
+def _with_implied_keys(
+    table: dict[str, Any], folder: Path, generated: str
+) -> dict[str, Any]:
+    implied = implied_keys(table["python"]["module"], generated)
+    # A project does without a module that its author has deleted.
+    for role, name in list(implied["python"].items()):
+        module = folder / name.partition(":")[0].replace(".", "/")
+        if not module.is_dir() and not module.with_suffix(".py").is_file():
+            del implied["python"][role]
+    if not table.get("build", {}).get("executorch", True):
+        del implied["build"]["runner"]
+    return table | {name: keys | table.get(name, {}) for name, keys in implied.items()}
 
 
 def _read(file: Path) -> bytes:
@@ -201,11 +259,12 @@ def _description(
         name: value if isinstance(value, bool) else str(value)
         for name, value in build.get("options", {}).items()
     }
-    fields = {**shared.get("python", {}), **build, **derived}
-    fields |= {key: shared[key] for key in SETTINGS if key in shared}
-    fields |= {
-        key: own[key] for key in (*SETTINGS, "reference", "samples") if key in own
-    }
+    fields = {**shared.get("python", {}), **build}
+    fields = {
+        key: value for key, value in fields.items() if value is not False
+    } | derived
+    for table in (shared, own):
+        fields |= {key: table[key] for key in _OWN_KEYS if key in table}
     fields["files"] = {
         role: name
         for table in (shared, derived, own)

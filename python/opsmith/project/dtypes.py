@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opsmith.project import names
 from opsmith.project.operator import Argument, Operator
+from opsmith.system.paths import cpp_dir
 
 _MAX_COMBINATIONS = 64
 
@@ -18,18 +19,11 @@ class Spelled(NamedTuple):
     scalar_type: str
 
 
+_TABLE = (cpp_dir("common") / "support/dtype.h").read_text(encoding="utf-8")
 #: By PyTorch's name.
 DTYPES = {
-    "float32": Spelled("float", "Float"),
-    "float16": Spelled("Half", "Half"),
-    "bfloat16": Spelled("BFloat16", "BFloat16"),
-    "float64": Spelled("double", "Double"),
-    "int64": Spelled("int64_t", "Long"),
-    "int32": Spelled("int32_t", "Int"),
-    "int16": Spelled("int16_t", "Short"),
-    "int8": Spelled("int8_t", "Char"),
-    "uint8": Spelled("uint8_t", "Byte"),
-    "bool": Spelled("bool", "Bool"),
+    name: Spelled(*spellings)
+    for name, *spellings in re.findall(r"DTYPE\((\w+), (\w+), \w+, (\w+),", _TABLE)
 }
 _ALIASES = {
     **{"float": "float32", "half": "float16", "double": "float64"},

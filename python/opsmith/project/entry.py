@@ -6,9 +6,6 @@ from typing import Any
 
 from opsmith.system.digests import value_digest
 
-#: The layout of a project made for one schema: core/kernel.cpp, and a file for each role.
-FLAT = "flat"
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -21,7 +18,6 @@ class Entry:
     #: The results whose size depends on values.
     bounded: tuple[str, ...] = ()
     gradient_of: str = ""
-    layout: str = ""
     #: The module that defines the operator, if it is not the project's own.
     defined_by: str = ""
 

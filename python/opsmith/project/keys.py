@@ -1,164 +1,147 @@
 """The keys of opsmith.toml, and what each may hold."""
 
 import difflib
-import re
+from collections.abc import Mapping
 from typing import Any
 
-from opsmith.project.entry import FLAT
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError
+from pydantic_core import core_schema as schemas
 
-FORMAT = 2
+FORMAT = 3
 MAX_OPERATORS = 200
-
-_Keys = dict[str, tuple[type, ...]]
-
-_OPERATOR = (r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.\w+)?", "namespace::name")
-_FUNCTION = (r"[\w.]+:[\w.]+", "module:function")
-_MODULE = (r"\w[\w.]*", "package.module")
-_ROLES = ("kernel", "torch", "executorch", "fake", "gradient", "runner")
-#: An operator takes these from the top of the file unless it has its own.
-SETTINGS: _Keys = {
-    "gradients": (bool, list),
-    "dynamic": (bool,),
-    "tolerance": (float, int),
-    "skip": (list,),
-}
 SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),
     *("strides", "alignment", "aliasing", "dtypes"),
     *("numbers", "integers", "large-values", "tiny-values", "nan", "infinity"),
     *("threads", "leaks"),
 )
-_SECTIONS: dict[str, _Keys] = {
-    "python": dict.fromkeys(
-        ("module", "reference", "samples", "model", "lower"), (str,)
+
+Keys = Mapping[str, CoreSchema]
+
+
+def must(demand: str, *choices: CoreSchema) -> CoreSchema:
+    """Accept any of ``choices``, and otherwise say that the value must do as demanded."""
+    return schemas.union_schema(
+        list(choices), custom_error_type="must", custom_error_message=f"must {demand}"
+    )
+
+
+def _form(pattern: str, example: str, *others: CoreSchema) -> CoreSchema:
+    matching = schemas.str_schema(pattern=f"^{pattern}$")
+    return must(f'be a string of the form "{example}"', matching, *others)
+
+
+def _table(keys: Keys) -> CoreSchema:
+    def refuse_unknown(table: object) -> object:
+        if not isinstance(table, dict):
+            raise ValueError(f" must be a table, got {table!r}.")
+        for key in (key for key in table if key not in keys):
+            close = difflib.get_close_matches(key, keys, n=1)
+            hint = f"Did you mean {close[0]}?" if close else ""
+            hint = hint or f"The keys are {', '.join(keys)}."
+            raise ValueError(f".{key} is not a known key. {hint}")
+        return table
+
+    fields = {k: schemas.typed_dict_field(v, required=False) for k, v in keys.items()}
+    known = schemas.typed_dict_schema(fields)
+    return schemas.no_info_before_validator_function(refuse_unknown, known)
+
+
+_STRINGS = schemas.list_schema(schemas.str_schema())
+_FALSE = schemas.literal_schema([False])
+_STRING = must("be a string", schemas.str_schema())
+_BOOL = must("be true or false", schemas.bool_schema())
+_WORDS = must("be a string, or a list of them", _STRINGS, schemas.str_schema())
+_FUNCTION = _form(r"[\w.]+:[\w.]+", "module:function")
+_FUNCTION_OR_FALSE = _form(r"[\w.]+:[\w.]+", "module:function", _FALSE)
+_MODULE = _form(r"\w[\w.]*", "package.module")
+_TOLERANCE = must("be a number from 0 to 1", schemas.float_schema(ge=0, lt=1))
+_ROLES = ("kernel", "torch", "executorch", "fake", "gradient", "runner")
+_FILES = _table(dict.fromkeys(_ROLES, _STRING))
+OPERATOR_NAME = _form(r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.\w+)?", "namespace::name")
+
+#: An operator takes these from the top of the file unless it has its own.
+_SETTINGS = {
+    "gradients": must(
+        "be false, or a list of strings", schemas.bool_schema(), _STRINGS
     ),
-    "build": {
-        "source": (str,),
-        "setup": (str,),
-        "torch": (list, str),
-        "executorch": (list, str),
-        "runner": (str,),
-        "options": (dict,),
-    },
-    "files": dict.fromkeys(_ROLES, (str,)),
+    "dynamic": _BOOL,
+    "tolerance": _TOLERANCE,
+    "skip": must(
+        f"be a list of some of {', '.join(SKIPPABLE)}",
+        schemas.list_schema(schemas.literal_schema(list(SKIPPABLE))),
+    ),
 }
-_TOP: _Keys = {"format": (int,), **SETTINGS, **dict.fromkeys(_SECTIONS, (dict,))}
-_ANY_OPERATOR: _Keys = {
-    **SETTINGS,
-    "reference": (str,),
-    "samples": (str,),
-    "files": (dict,),
+_TOP = {
+    "format": must("be a whole number", schemas.int_schema()),
+    **_SETTINGS,
+    "python": _table(
+        {"module": _MODULE}
+        | dict.fromkeys(("reference", "samples"), _FUNCTION)
+        | dict.fromkeys(("model", "lower"), _FUNCTION_OR_FALSE)
+    ),
+    "model": _table({"tolerance": _TOLERANCE}),
+    "build": _table(
+        dict.fromkeys(("source", "setup"), _STRING)
+        | dict.fromkeys(("torch", "executorch"), _WORDS)
+        | {"runner": must("be a string, or false", schemas.str_schema(), _FALSE)}
+        | {"options": must("be a table", schemas.dict_schema())}
+    ),
+    "files": _FILES,
+    "operators": schemas.any_schema(),
 }
-_EXISTING_OPERATOR: _Keys = {"name": (str,), "lowers_to": (str,), **_ANY_OPERATOR}
-_GENERATED_OPERATOR: _Keys = {
-    "schema": (str,),
-    "dtypes": (dict,),
-    "scratch": (bool,),
-    "parallel": (bool,),
-    "bounded": (list, str),
-    "gradient_of": (str,),
-    "layout": (str,),
-    "defined_by": (str,),
-    **_ANY_OPERATOR,
-}
-_TYPE_NAMES = {
-    int: "a whole number",
-    float: "a number",
-    str: "a string",
-    bool: "true or false",
-    list: "a list of strings",
-    dict: "a table",
+_ANY = {**_SETTINGS, "reference": _FUNCTION, "samples": _FUNCTION, "files": _FILES}
+_EXISTING = {"name": OPERATOR_NAME, "lowers_to": OPERATOR_NAME, **_ANY}
+_GENERATED = {
+    "schema": _STRING,
+    "dtypes": must(
+        "be a table of strings, or of lists of them",
+        schemas.dict_schema(values_schema=_WORDS),
+    ),
+    "scratch": _BOOL,
+    "parallel": _BOOL,
+    "bounded": _WORDS,
+    "gradient_of": _STRING,
+    "defined_by": _MODULE,
+    **_ANY,
 }
 
 
-def operator_tables(table: dict[str, Any]) -> list[dict[str, Any]]:
-    """Check a whole file, and return its operators as format 2 has them.
+def validate_top(table: dict[str, Any], **more: CoreSchema) -> None:
+    """Check all but the operators, with ``more`` keys allowed, or raise ValueError."""
+    _validate(table, _TOP | more)
 
-    :raises ValueError: A key is unknown, missing, or holds the wrong thing.
-    """
-    # First, since a later format may have keys that this release does not know.
-    version = table.get("format", FORMAT if "operators" in table else 1)
-    if isinstance(version, int) and not 1 <= version <= FORMAT:
-        raise ValueError(
-            f"it has format {version}, and this Opsmith reads formats 1 to {FORMAT}."
-        )
-    if version == 1:
-        _check_keys("", table, {"operator": (str,), "lowers_to": (str,), **_TOP})
-    else:
-        _check_keys("", table, {**_TOP, "operators": ()})
-    for section, known in _SECTIONS.items():
-        _check_keys(f"{section}.", table.get(section, {}), known)
-    python, build = table.get("python", {}), table.get("build", {})
 
-    if version == 1:
-        _check_form("operator", table.get("operator"), _OPERATOR)
-        for key in ("reference", "samples"):
-            _check_form(f"python.{key}", python.get(key), _FUNCTION)
-        name = table["operator"]
-        operators = [{"name": name, "lowers_to": table.get("lowers_to", name)}]
-    else:
-        operators = table.get("operators", [])
-    for key in python.keys() - {"module"}:
-        _check_form(f"python.{key}", python[key], _FUNCTION)
-    if "module" in python:
-        _check_form("python.module", python["module"], _MODULE)
-    if "runner" in build and not build.get("executorch"):
-        raise ValueError("build.runner needs build.executorch, to compare it with.")
-
-    is_tables = isinstance(operators, list) and all(type(t) is dict for t in operators)
-    if not is_tables or not 0 < len(operators) <= MAX_OPERATORS:
+def validate(table: dict[str, Any]) -> None:
+    """:raises ValueError: A key is unknown, missing, or holds the wrong thing."""
+    validate_top(table)
+    operators, python = table.get("operators"), table.get("python", {})
+    if not isinstance(operators, list) or not 0 < len(operators) <= MAX_OPERATORS:
         raise ValueError(f"it must have 1 to {MAX_OPERATORS} [[operators]] tables.")
-    for operator in operators:
-        _check_operator(operator, python)
-    return operators
-
-
-def _check_operator(table: dict[str, Any], python: dict[str, str]) -> None:
-    if "name" in table:
-        _check_keys("operators.", table, _EXISTING_OPERATOR)
-        _check_form("operators.name", table["name"], _OPERATOR)
-        _check_form("lowers_to", table.get("lowers_to", table["name"]), _OPERATOR)
-    else:
-        _check_keys("operators.", table, _GENERATED_OPERATOR)
-        if "schema" not in table:
-            raise ValueError("each of the [[operators]] needs a schema, or a name.")
-        _check_form("python.module", python.get("module"), (r"[A-Za-z]\w*", "package"))
-        _check_form("operators.layout", table.get("layout", FLAT), (FLAT, FLAT))
-        _check_form("operators.defined_by", table.get("defined_by", "m"), _MODULE)
-        dtypes = table.get("dtypes", {})
-        _check_keys("operators.dtypes.", dtypes, dict.fromkeys(dtypes, (list, str)))
-    if "name" in table or "layout" in table:
-        samples = table.get("samples", python.get("samples"))
-        _check_form("operators.samples", samples, _FUNCTION)
-    _check_keys("operators.files.", table.get("files", {}), _SECTIONS["files"])
-    for key in table.keys() & {"reference", "samples"}:
-        _check_form(f"operators.{key}", table[key], _FUNCTION)
-
-
-def _check_keys(prefix: str, table: dict[str, Any], known: _Keys) -> None:
-    for key, value in table.items():
-        if key not in known:
-            close = difflib.get_close_matches(key, known, n=1)
-            hint = (
-                f"Did you mean {close[0]}?"
-                if close
-                else f"The keys are {', '.join(known)}."
+    for own in operators:
+        exists = isinstance(own, dict) and "name" in own
+        _validate(
+            {"operators": own},
+            {"operators": _table(_EXISTING if exists else _GENERATED)},
+        )
+        if exists and "samples" not in own | python:
+            raise ValueError(
+                'operators.samples is missing; give it as "module:function".'
             )
-            raise ValueError(f"{prefix}{key} is not a known key. {hint}")
-        items = value if isinstance(value, list) else []
-        fits = type(value) in known[key] and all(type(item) is str for item in items)
-        if known[key] and not fits:
-            wanted = _TYPE_NAMES[known[key][0]]
-            raise ValueError(f"{prefix}{key} must be {wanted}, got {value!r}.")
-        if known[key] is SETTINGS["tolerance"] and not 0 <= value < 1:
-            raise ValueError(f"tolerance must be from 0 to 1, got {value}.")
-        if known[key] is SETTINGS["skip"] and not set(value) <= set(SKIPPABLE):
-            raise ValueError(f"skip may list {', '.join(SKIPPABLE)}; got {value}.")
+        if not exists and "schema" not in own:
+            raise ValueError("each of the [[operators]] needs a schema, or a name.")
+        if not exists:
+            module = {"python.module": _form(r"[A-Za-z]\w*", "package")}
+            _validate({"python.module": python.get("module")}, module)
 
 
-def _check_form(name: str, value: str | None, form: tuple[str, str]) -> None:
-    pattern, example = form
-    if value is None:
-        raise ValueError(f'{name} is missing; give it as "{example}".')
-    if not re.fullmatch(pattern, value):
-        raise ValueError(f'{name} must have the form "{example}", got {value!r}.')
+def _validate(table: dict[str, Any], keys: Keys) -> None:
+    try:
+        SchemaValidator(_table(keys)).validate_python(table, strict=True)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        key = ".".join(map(str, error["loc"]))
+        if error["type"] == "must":
+            given = "nothing" if error["input"] is None else repr(error["input"])
+            raise ValueError(f"{key} {error['msg']}, got {given}.") from None
+        raise ValueError(f"{key}{error['ctx']['error']}".lstrip(".")) from None

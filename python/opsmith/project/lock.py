@@ -9,15 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opsmith.system.digests import value_digest
-from opsmith.system.text import with_unix_line_ends
-
 FILE_NAME = "opsmith.lock"
-FORMAT = 2
-
-_BLANKS_AND_MARKERS = re.compile(
-    r"^[ \t]*(?://|#) (?:begin|end): \S+$|\s|\ufeff", re.MULTILINE
-)
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +20,6 @@ class Lock:
     drafts: dict[str, str] = field(default_factory=dict)
     #: In the order of opsmith.toml. Each has its entry's digest, and what follows from it.
     operators: list[dict[str, Any]] = field(default_factory=list)
-    #: Format 1 differs only in that its files have loose digests.
     format: int = FORMAT
 
     def __str__(self) -> str:
@@ -41,17 +33,10 @@ def content_digest(content: bytes) -> str:
     return hashlib.sha256(lines).hexdigest()[:16]
 
 
-def loose_digest(content: bytes) -> str:
-    """Hash a file as format 1 did, which cannot show an edit to white space."""
-    text = with_unix_line_ends(content.decode(errors="replace"))
-    return value_digest(_BLANKS_AND_MARKERS.sub("", text))
-
-
 def is_first_draft(folder: Path, name: str) -> bool:
     """Tell whether one of the author's files is still as it was generated."""
-    file, lock = folder / name, read_lock(folder)
-    digest = content_digest if lock.format == FORMAT else loose_digest
-    return file.is_file() and lock.drafts.get(name) == digest(file.read_bytes())
+    file, drafts = folder / name, read_lock(folder).drafts
+    return file.is_file() and drafts.get(name) == content_digest(file.read_bytes())
 
 
 def read_lock(folder: Path) -> Lock:
@@ -62,7 +47,7 @@ def read_lock(folder: Path) -> Lock:
     try:
         table = json.loads((folder / FILE_NAME).read_bytes())
         version = table["format"]
-        if version in (1, FORMAT):
+        if version in range(1, FORMAT + 1):
             return Lock(
                 dict(table["generated"]),
                 dict(table["drafts"]),

@@ -25,7 +25,7 @@ int32_t item out_shape status std support uint8_t value
 _CPP_RESERVED = frozenset((_CPP_WORDS + _CPP_IN_USE).split())
 _PYTHON_IN_USE = {"all", "item", "self", "sum", "torch", "value"}
 _PACKAGES_IN_USE = {
-    *("bindings", "build", "cmake", "core", "runner", "support", "tests"),
+    *("bindings", "build", "cmake", "core", "generated", "runner", "support", "tests"),
     *("executorch", "numpy", "opsmith", "pytest", "torch", "torchao", "torchgen"),
     *("aten", "prims", "quantized"),
 }

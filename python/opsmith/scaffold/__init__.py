@@ -1,8 +1,8 @@
 """Write an operator project from its schemas, and keep its glue in line with them."""
 
-from opsmith.scaffold.describing import Described, describe_extension
 from opsmith.scaffold.errors import Conflict, ScaffoldError
-from opsmith.scaffold.for_model import new_project_for
+from opsmith.scaffold.existing.describing import Described, describe_extension
+from opsmith.scaffold.for_model.writing import new_project_for
 from opsmith.scaffold.writing import (
     Changes,
     NewProject,

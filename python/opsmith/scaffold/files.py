@@ -1,4 +1,4 @@
-"""A project's files as text: read from the template, formatted, and written whole."""
+"""A project's files as text: read, formatted, and written whole."""
 
 import contextlib
 import os
@@ -11,11 +11,7 @@ from pathlib import Path
 from opsmith.build.toolchain import find_pip_program
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.system import transaction
-from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content, write_files
-
-#: Where a file goes that is overwritten though it may hold an edit.
-BACKUP_FOLDER = "opsmith-backup"
 
 # What a folder may hold and still count as empty.
 _IGNORED = (".git", ".DS_Store")
@@ -27,12 +23,6 @@ _CPP_STYLE = (
 )
 
 
-def template_files() -> dict[str, str]:
-    """Return the default project, which is rendered already and so needs no PyTorch."""
-    files = _files_in(cpp_dir("template")) | _files_in(cpp_dir("common"))
-    return without_markers(files)
-
-
 def without_markers(files: Mapping[str, str]) -> dict[str, str]:
     return {name: as_written(text) for name, text in files.items()}
 
@@ -40,15 +30,6 @@ def without_markers(files: Mapping[str, str]) -> dict[str, str]:
 def as_written(text: str) -> str:
     """Take out the markers of listings."""
     return _MARKER.sub("", text).rstrip("\n") + "\n"
-
-
-def read_if_any(file: Path) -> bytes | None:
-    try:
-        return file.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise ScaffoldError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 def formatted(files: dict[str, str]) -> dict[str, str]:
@@ -119,7 +100,7 @@ def _require_empty(folder: Path) -> None:
             )
 
 
-def _files_in(root: Path) -> dict[str, str]:
+def files_in(root: Path) -> dict[str, str]:
     paths = {
         path.relative_to(root).as_posix(): path for path in sorted(root.rglob("*"))
     }

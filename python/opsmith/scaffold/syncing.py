@@ -1,20 +1,21 @@
 """Work out what has to be written for a project's files to follow its description."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opsmith.project import lock as locks
 from opsmith.project import names
+from opsmith.project.contents import BACKUP_FOLDER, read_if_any
 from opsmith.project.description import Project
 from opsmith.project.lock import Lock, content_digest
-from opsmith.scaffold.blueprint import Blueprint, blueprints
-from opsmith.scaffold.entries import is_taken, with_free_name
+from opsmith.project.migrations.planning import Migration
 from opsmith.scaffold.errors import Conflict, ScaffoldError
-from opsmith.scaffold.files import BACKUP_FOLDER, as_written, read_if_any
-from opsmith.scaffold.rendering import Renderer
-from opsmith.scaffold.signature import Signature
+from opsmith.scaffold.files import as_written
+from opsmith.scaffold.render.rendering import Renderer
+from opsmith.scaffold.schema.blueprint import Blueprint, blueprints
+from opsmith.scaffold.schema.entries import is_taken, with_free_name
+from opsmith.scaffold.schema.signature import Signature
 
 
 @dataclass
@@ -29,21 +30,40 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     to_do: list[str] = field(default_factory=list)
 
-    def back_up(self, folder: Path, doubtful: Iterable[str]) -> None:
-        """Of files that may hold an edit, keep those that are to be replaced or removed."""
-        for name in sorted(doubtful):
-            if name in self.files.keys() | self.moves.keys():
-                self.moves[name] = backup_name(folder, name)
-                self.notes.append(f"The earlier {name} is now {self.moves[name]}.")
+
+@dataclass(frozen=True)
+class _Files:
+    """A project's files, as they are once it has been migrated."""
+
+    folder: Path
+    migration: Migration
+
+    def origin(self, name: str) -> str:
+        return self.migration.origins.get(name, name)
+
+    def digest(self, name: str) -> str | None:
+        content = self.migration.rewritten.get(name)
+        if content is None and name not in self.migration.retired:
+            content = read_if_any(self.folder / self.origin(name))
+        return None if content is None else content_digest(content)
+
+    def backup_name(self, name: str) -> str:
+        kept = self.folder.glob(f"{BACKUP_FOLDER}/**/*")
+        taken = [path.relative_to(self.folder).as_posix() for path in kept]
+        return names.unused(f"{BACKUP_FOLDER}/{name}.txt", taken)
 
 
-def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
-    """Plan from ``lock``, which says what was written before. Nothing is written here.
+def plan_sync(
+    project: Project, migration: Migration | None = None, *, overwrite: bool = False
+) -> Plan:
+    """Plan from the lock, which says what was written before. Nothing is written here.
 
     :raises Conflict: A file that has to change holds an edit, and ``overwrite`` is off.
     """
-    folder, package = project.folder, project.table["python"]["module"]
-    plan = Plan(blueprints(project.entries, package))
+    migration = migration or Migration(project.source, project.lock)
+    files, lock = _Files(project.folder, migration), migration.lock
+    package = project.table["python"]["module"]
+    plan = Plan(blueprints(project.entries, package), notes=list(migration.notes))
     known = {operator.get("entry") for operator in lock.operators}
     for blueprint in plan.blueprints:
         if blueprint.entry.digest not in known:
@@ -51,12 +71,15 @@ def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
             plan.notes += blueprint.notes
 
     renderer = Renderer(plan.blueprints, package)
-    current = {name: _digest(folder / name) for name in renderer.drafts}
+    current = {name: files.digest(name) for name in renderer.drafts}
+    needed = {b.file(role) for b in plan.blueprints for role in ("kernel", "reference")}
+    needed |= {f"{package}/__init__.py", "CMakeLists.txt"}
+    # The author may delete the rest.
+    needed |= set() if project.file.exists() else current.keys()
     untouched = {
         name
         for name, digest in current.items()
-        if digest == lock.drafts.get(name)
-        or (digest is None and not name.endswith("/model.py"))
+        if (digest == lock.drafts.get(name) if digest else name in needed)
     }
     rendering = renderer.render(untouched)
     drafts = {name: lock.drafts[name] for name in current if name in lock.drafts}
@@ -64,19 +87,19 @@ def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
         drafts[name] = written_digest(text)
         if drafts[name] != current[name]:
             plan.files[name] = text
-    _plan_glue(plan, folder, lock, rendering.glue, overwrite)
+    _plan_glue(plan, files, rendering.glue, overwrite)
 
     operators = [_record(blueprint) for blueprint in plan.blueprints]
-    _plan_to_do(plan, lock, operators, renderer.drafts.keys() - untouched)
+    edited = {name for name in current.keys() - untouched if current[name]}
+    _plan_to_do(plan, lock, operators, edited)
     for name in sorted(lock.drafts.keys() - current.keys()):
-        digest = _digest(folder / name)
-        if digest == lock.drafts[name] and name != "core/kernel.cpp":
+        if (digest := files.digest(name)) == lock.drafts[name]:
             plan.moves[name] = None
         elif digest:
-            listed = ", and take it out of CMakeLists.txt" * (name == "core/kernel.cpp")
             plan.to_do.append(
-                f"{name}: no operator uses it now. Move what you need from it{listed}."
+                f"{name}: no operator uses it now. Move what you need from it."
             )
+    _plan_migration(plan, files)
     generated = {
         name: written_digest(text) for name, text in sorted(rendering.glue.items())
     }
@@ -86,21 +109,8 @@ def plan_sync(project: Project, lock: Lock, *, overwrite: bool = False) -> Plan:
     return plan
 
 
-def backup_name(folder: Path, name: str) -> str:
-    taken = [
-        path.relative_to(folder).as_posix()
-        for path in folder.glob(f"{BACKUP_FOLDER}/**/*")
-    ]
-    return names.unused(f"{BACKUP_FOLDER}/{name}.txt", taken)
-
-
 def written_digest(rendered: str) -> str:
     return content_digest(as_written(rendered).encode())
-
-
-def _digest(file: Path) -> str | None:
-    content = read_if_any(file)
-    return None if content is None else content_digest(content)
 
 
 def _require_free_name(blueprint: Blueprint) -> None:
@@ -112,33 +122,58 @@ def _require_free_name(blueprint: Blueprint) -> None:
 
 
 def _plan_glue(
-    plan: Plan, folder: Path, lock: Lock, glue: dict[str, str], overwrite: bool
+    plan: Plan, files: _Files, glue: dict[str, str], overwrite: bool
 ) -> None:
-    conflicts = []
-    for name in dict.fromkeys([*glue, *lock.generated]):
-        found, before = _digest(folder / name), lock.generated.get(name)
+    conflicts, locked = list(files.migration.conflicts), files.migration.lock.generated
+    for name in dict.fromkeys([*glue, *locked]):
+        found, before, origin = files.digest(name), locked.get(name), files.origin(name)
         wanted = written_digest(glue[name]) if name in glue else None
-        if found == wanted:
-            continue
-        is_edited = found not in (None, before)
-        if is_edited and wanted == before and not overwrite:
-            plan.notes.append(
-                f"{name} is generated, and keeps your edit while it need not change."
+        is_edited = found not in (None, before, wanted)
+        if origin != name and (files.folder / name).exists():
+            raise Conflict(
+                f"Nothing was written, because {name} is in the way of {origin}."
             )
+        if found == wanted or (is_edited and wanted == before and not overwrite):
+            if origin != name:
+                plan.moves[origin] = name
+            if is_edited:
+                plan.notes.append(
+                    f"{name} is generated, and keeps your edit while it need not change."
+                )
             continue
         if is_edited:
-            conflicts.append(name)
-            plan.moves[name] = backup_name(folder, name)
-            plan.notes.append(f"Your version of {name} is now {plan.moves[name]}.")
-        elif wanted is None:
-            plan.moves[name] = None
+            conflicts.append(origin)
+        elif wanted is None or origin != name:
+            plan.moves[origin] = None
         if name in glue:
             plan.files[name] = glue[name]
+    for name in conflicts:
+        plan.moves[name] = files.backup_name(name)
+        plan.notes.append(f"Your version of {name} is now {plan.moves[name]}.")
     if conflicts and not overwrite:
         raise Conflict(
             "Nothing was written, because these generated files have to change and hold "
             f"edits: {', '.join(conflicts)}. Move the edits into your own files, or pass "
             f"--overwrite, which keeps your versions in {BACKUP_FOLDER}/."
+        )
+
+
+def _plan_migration(plan: Plan, files: _Files) -> None:
+    migration = files.migration
+    plan.amended |= {
+        n: text for n, text in migration.rewritten.items() if n not in plan.files
+    }
+    # What is written again needs no move, and so keeps its permissions.
+    gone = migration.retired - {*plan.amended, *plan.files}
+    for name in sorted(gone | migration.doubtful & migration.retired):
+        plan.moves.setdefault(name, None)
+    doubtful = [
+        name for name in sorted(migration.doubtful) if plan.moves.get(name, "") is None
+    ]
+    plan.moves |= {name: files.backup_name(name) for name in doubtful}
+    if doubtful:
+        plan.notes.append(
+            f"{BACKUP_FOLDER}/ has the earlier versions of files that changed."
         )
 
 
@@ -159,15 +194,14 @@ def _record(blueprint: Blueprint) -> dict[str, Any]:
         "eager_only": blueprint.eager_only,
     }
     check = {key: value for key, value in check.items() if value}
-    if not blueprint.is_flat:
-        for role in ("reference", "samples"):
-            check[role] = f"{package}.{blueprint.module(role)}:{role}"
-        check["files"] = {
-            role: blueprint.file(role) for role in ("kernel", "fake", "gradient")
-        }
+    for role in ("reference", "samples"):
+        check[role] = f"{package}.{blueprint.module}:{role}"
+    check["files"] = {
+        role: blueprint.file(role) for role in ("kernel", "fake", "gradient")
+    }
     if blueprint.gradient and blueprint.backward:
         check["gradients"] = [target.name for target in blueprint.backward.targets]
-        check.setdefault("files", {})["gradient"] = blueprint.gradient.file("kernel")
+        check["files"]["gradient"] = blueprint.gradient.file("kernel")
     elif blueprint.op.mutated:
         check["gradients"] = False  # PyTorch cannot register one for it.
     return {
@@ -198,10 +232,7 @@ def _plan_to_do(
         if "declarations" in changed and new["core"] in edited:
             declarations = "".join(f"\n    {line}" for line in new["declarations"])
             plan.to_do.append(f"{new['core']}: its functions are now{declarations}")
-        roles = ("reference", "samples", *blueprint.flat_modules)
-        python = [
-            name for name in dict.fromkeys(map(blueprint.file, roles)) if name in edited
-        ]
+        python = [*edited & {blueprint.file("reference")}]
         if "schema" in changed:
             python += edited & {f"{package}/model.py"}
             wanted = f"follow the new schema, {new['schema']}"
@@ -212,14 +243,9 @@ def _plan_to_do(
             )
         if python and changed & {"schema", "dtypes"}:
             plan.to_do.append(f"{', '.join(python)}: {wanted}")
-        fake, kernel = blueprint.file("fake"), new["check"]["lowers_to"]
+        fake = blueprint.file("fake")
         if "bounded" in changed and blueprint.bounded and fake in edited:
             plan.to_do.append(
                 f"{fake}: in the fake kernel, size {', '.join(blueprint.bounded)} with "
                 "tracing.up_to(bound)."
             )
-        if blueprint.is_flat and kernel != old.get("check", {}).get("lowers_to"):
-            for name in edited & {
-                blueprint.file(role) for role in blueprint.flat_modules
-            }:
-                plan.to_do.append(f"{name}: register it for {kernel}.")

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opsmith.build import BuildError
 from opsmith.build.project import require_usable_path
+from opsmith.project.contents import BACKUP_FOLDER
 from opsmith.project.description import (
     FILE_NAME,
     Project,
@@ -15,21 +16,21 @@ from opsmith.project.description import (
     parse_project,
     read_project,
 )
-from opsmith.project.entry import FLAT, Entry
-from opsmith.project.lock import Lock
+from opsmith.project.entry import Entry
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import (
+    files_in,
     require_empty,
-    template_files,
     turn_at,
     without_markers,
     write_new,
 )
+from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content, commit
 
 # The other modules import PyTorch, which copying the template does not need.
 if TYPE_CHECKING:
-    from opsmith.scaffold.entries import Request
+    from opsmith.scaffold.schema.entries import Request
     from opsmith.scaffold.syncing import Plan
 
 TEMPLATE_SCHEMA = "my_ops::scaled_add(Tensor x, Tensor y, float alpha) -> Tensor"
@@ -96,11 +97,13 @@ def new_project(
     folder = new_folder(folder)
     options = (dict(dtypes or {}), scratch, parallel, tuple(bounded), gradient_of)
     if schema is None and not any(options):
-        write_new(folder.resolve(), template_files())
-        files = {"my_ops::scaled_add": ("core/kernel.cpp", "my_ops/reference.py")}
+        # It is rendered already, and so needs no PyTorch.
+        write_new(folder.resolve(), without_markers(files_in(cpp_dir("template"))))
+        own = ("core/scaled_add.cpp", "my_ops/operators/scaled_add.py")
+        files = {"my_ops::scaled_add": own}
         return NewProject(folder, "my_ops::scaled_add", "my_ops", (), files)
 
-    from opsmith.scaffold.entries import Request
+    from opsmith.scaffold.schema.entries import Request
 
     schemas = _schemas(TEMPLATE_SCHEMA if schema is None else schema)
     plan = plan_new(folder.resolve(), Request(schemas, *options))
@@ -124,7 +127,7 @@ def add_operator(
 ) -> Changes:
     """Append operators to a project, with the options of :func:`new_project`, and sync it."""
     description_file(folder)  # Refuse before PyTorch is imported.
-    from opsmith.scaffold.entries import Request, entries_for
+    from opsmith.scaffold.schema.entries import Request, entries_for
 
     options = (dict(dtypes or {}), scratch, parallel, tuple(bounded), gradient_of)
     entries, notes = entries_for(Request(_schemas(schema), *options))
@@ -154,28 +157,24 @@ def new_folder(place: Place) -> Path:
 
 
 def plan_new(folder: Path, request: "Request") -> "Plan":
-    from opsmith.scaffold.blueprint import blueprints
-    from opsmith.scaffold.entries import entries_for, package_for
+    from opsmith.scaffold.schema.entries import entries_for, package_for
 
     entries, notes = entries_for(request)
-    package = package_for(entries[0])
-    if request.is_one_schema and not blueprints(entries, package)[0].original:
-        entries = [replace(entries[0], layout=FLAT)]
-    plan = plan_entries(folder, entries, package)
+    plan = plan_entries(folder, entries, package_for(entries[0]))
     plan.notes[:0] = notes
     return plan
 
 
 def plan_entries(folder: Path, entries: Sequence[Entry], package: str) -> "Plan":
-    from opsmith.scaffold.blueprint import blueprints
-    from opsmith.scaffold.entries import as_toml
-    from opsmith.scaffold.rendering import Renderer
+    from opsmith.scaffold.render.rendering import Renderer
+    from opsmith.scaffold.schema.blueprint import blueprints
+    from opsmith.scaffold.schema.entries import as_toml
     from opsmith.scaffold.syncing import plan_sync
 
     renderer = Renderer(blueprints(entries, package), package)
     text = renderer.description() + as_toml(entries)
-    plan = plan_sync(_parsed(text.encode(), folder / FILE_NAME), Lock())
-    plan.files = renderer.first_files() | {FILE_NAME: text} | plan.files
+    plan = plan_sync(_parsed(text.encode(), folder / FILE_NAME))
+    plan.files = {FILE_NAME: text} | plan.files
     return plan
 
 
@@ -190,7 +189,14 @@ def _sync(
             commit(file.parent, files, plan.moves)
     own = list(own_files(plan).items())
     return Changes(
-        tuple(files),
+        (
+            *(
+                to
+                for to in plan.moves.values()
+                if to and not to.startswith(BACKUP_FOLDER)
+            ),
+            *files,
+        ),
         tuple(name for name, target in plan.moves.items() if not target),
         (*undone, *notes, *plan.notes),
         tuple(plan.to_do),
@@ -199,22 +205,29 @@ def _sync(
 
 
 def _plan(project: Project, extra: list[Entry], overwrite: bool) -> "Plan":
-    from opsmith.scaffold.entries import as_toml
-    from opsmith.scaffold.relocking import relocked
+    from opsmith.project.migrations.planning import plan_migration
+    from opsmith.scaffold.render.rendering import Renderer
+    from opsmith.scaffold.schema.blueprint import blueprints
+    from opsmith.scaffold.schema.entries import as_toml
     from opsmith.scaffold.syncing import plan_sync
-    from opsmith.scaffold.upgrading import plan_upgrade
 
-    if "operator" in project.table:
-        return plan_upgrade(project, extra, overwrite)
-    if not project.entries:
+    def render(entries: Sequence[Entry]) -> dict[str, str]:
+        package = project.table["python"]["module"]
+        rendering = Renderer(blueprints(entries, package), package).render()
+        return without_markers(rendering.glue | rendering.drafts)
+
+    migration = plan_migration(project, render)
+    source = migration.description
+    if not _parsed(bytes(source), project.file).entries:
         raise ScaffoldError(
-            f"No operator in {project.file} has a schema, so there is no glue to write."
+            f"No operator in {project.file} has a schema, so there is no glue to write. "
+            "`opsmith check` reads it as it is."
         )
-    source = project.source.followed_by(as_toml(extra)) if extra else project.source
-    lock, doubtful = relocked(project)
-    plan = plan_sync(_parsed(bytes(source), project.file), lock, overwrite=overwrite)
-    plan.back_up(project.folder, doubtful)
-    if extra:
+    source = source.followed_by(as_toml(extra)) if extra else source
+    plan = plan_sync(
+        _parsed(bytes(source), project.file), migration, overwrite=overwrite
+    )
+    if source != project.source:
         plan.amended[project.file.name] = bytes(source)
     return plan
 

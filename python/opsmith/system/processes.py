@@ -6,16 +6,9 @@ import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 Command = Sequence[str | os.PathLike[str]]
-
-
-class Process(Protocol):
-    @property
-    def pid(self) -> int: ...
-    def poll(self) -> int | None: ...
-    def wait(self, timeout: float) -> int: ...
 
 
 @contextlib.contextmanager
@@ -29,7 +22,7 @@ def process_group(command: Command, **options: Any) -> Iterator[subprocess.Popen
         try:
             yield process
         finally:
-            end_group(process)
+            _end_group(process)
 
 
 @contextlib.contextmanager
@@ -49,7 +42,7 @@ def _watchdog(group: int) -> Iterator[None]:
             watchdog.kill()
 
 
-def end_group(process: Process) -> None:
+def _end_group(process: subprocess.Popen[Any]) -> None:
     """End a process that leads a group, and the rest of that group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         if process.poll() is None:

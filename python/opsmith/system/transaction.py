@@ -77,6 +77,7 @@ def commit(
             for name in files:
                 _move(staging / "new" / name, folder / name)
             (staging / _JOURNAL).unlink()
+            _remove_empty([(folder / name).parent for name in moves if "/" in name])
         finally:
             _discard(staging)
 

@@ -5,14 +5,13 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 import threading
 import time
 from pathlib import Path
 
 from opsmith.system.processes import describe_exit
-from opsmith_site.forking import ForkServers
+from opsmith_site.forking import TutorialServers
 from opsmith_site.scrubbing import Scrubber
 from opsmith_site.tutorial import CellOutput, Outcome, Status, Tutorial
 
@@ -32,7 +31,7 @@ class Run(contextlib.ExitStack):
         tutorial: Tutorial,
         folder: Path,
         root: Path,
-        servers: ForkServers,
+        servers: TutorialServers,
         stop: threading.Event,
     ) -> None:
         super().__init__()
@@ -98,13 +97,10 @@ class Run(contextlib.ExitStack):
         while time.monotonic() < deadline and not _floods(self._folder):
             if self._stop.is_set():
                 raise KeyboardInterrupt
-            try:
-                status = self._process.wait(timeout=0.2)
-            except subprocess.TimeoutExpired:
-                if self._is_waiting():
-                    break
-            else:
+            if (status := self._process.poll(timeout=0.2)) is not None:
                 return None if _floods(self._folder) else status
+            if self._is_waiting():
+                break
         return None
 
 

@@ -10,7 +10,7 @@ import opsmith
 from opsmith.build import find_toolchain
 from opsmith_site import records
 from opsmith_site.execution import Run
-from opsmith_site.forking import ForkServers
+from opsmith_site.forking import TutorialServers
 from opsmith_site.inputs import Scope
 from opsmith_site.requirements import Requirement
 from opsmith_site.tutorial import Outcome, Status, Tutorial
@@ -74,7 +74,7 @@ class Runner:
         with contextlib.ExitStack() as stack:
             runs = []
             if queue:
-                servers = ForkServers(self._toolchain.compiler, self._records)
+                servers = TutorialServers(self._records)
                 stack.enter_context(servers)
             for due in queue:
                 folder = self._records / due.tutorial.name

@@ -1,21 +1,17 @@
 """Have a tutorial's processes log what they use, and read that log.
 
-The log is a series of entries, each a letter, a subject and a NUL. It is written by
-child/sitecustomize.py, which sees Python's own events, and by child/tracer.cpp, which
-sees any program's calls to libc.
+cpp/check/tracer.cpp sees any program's calls to libc, and child/sitecustomize.py adds
+Python's own events. opsmith/system/traces.py has the format.
 """
 
-import contextlib
 import os
-import subprocess
-import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sphinx.errors import ExtensionError
+from opsmith.build.preloading import TRACER, preloading
+from opsmith.system import traces
 
 CHILD = Path(__file__).parent / "child"
 TRACE_FILE = "trace"
@@ -37,45 +33,28 @@ class Trace:
 
 def read_trace(folder: Path) -> Trace:
     found = defaultdict(set)
-    for entry in set(os.fsdecode((folder / TRACE_FILE).read_bytes()).split("\0")):
-        found[entry[:1]].add(entry[1:])
-    has_gaps = "u" in found or sys.platform != "linux"
+    for entry in traces.entries(folder / TRACE_FILE):
+        found[entry.kind].add(entry.subject)
+    has_gaps = "u" in found or not preloading([TRACER], {})
     return Trace(found["r"], found["p"], found["i"], found["c"], has_gaps)
 
 
-@contextlib.contextmanager
-def tracing_variables(
-    compiler: Sequence[str], folder: Path
-) -> Iterator[dict[str, str]]:
-    """Give the environment variables that trace a process, building in ``folder``.
+def logging_to(log: Path) -> dict[str, str]:
+    log.touch()
+    return {traces.LOGS_VARIABLE: str(log), "OPSMITH_SITE_TRACE": str(log)}
 
-    ``OPSMITH_SITE_TRACE`` must be added, and name a log that exists.
-    """
-    variables = {
+
+def tracing_variables() -> dict[str, str]:
+    """Return what traces a process, together with the variables of :func:`logging_to`."""
+    packages = sysconfig.get_path("purelib") + os.sep
+    return preloading([TRACER], os.environ) | {
         "PYTHONPATH": _in_front("PYTHONPATH", str(CHILD)),
-        "OPSMITH_SITE_PACKAGES": sysconfig.get_path("purelib") + os.sep,
+        # They are most of what is opened, and their versions stand for them.
+        traces.SKIP_VARIABLE: packages,
+        "OPSMITH_SITE_PACKAGES": packages,
+        "QEMU_UNSET_ENV": "LD_PRELOAD",  # QEMU itself is traced.
+        "ASAN_OPTIONS": _in_front("ASAN_OPTIONS", "verify_asan_link_order=0"),
     }
-    if sys.platform != "linux":
-        yield variables
-        return
-    library = folder / "tracer.so"
-    flags = ["-O1", "-Wall", "-Wextra", "-shared", "-fPIC"]
-    # It is loaded into every program, and must not bring the C++ runtime along.
-    flags += ["-fno-threadsafe-statics", "-fno-exceptions", "-Wl,--as-needed"]
-    if os.environ.get("OPSMITH_WERROR") == "1":
-        flags.append("-Werror")
-    command = [*compiler, *flags, str(CHILD / "tracer.cpp"), "-ldl", "-o", str(library)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        raise ExtensionError(f"The file tracer does not compile:\n{result.stderr}")
-    with library.open("rb") as file:
-        # LD_PRELOAD cannot hold a path with a space.
-        alias = f"/proc/{os.getpid()}/fd/{file.fileno()}"
-        yield variables | {
-            "LD_PRELOAD": _in_front("LD_PRELOAD", alias),
-            "QEMU_UNSET_ENV": "LD_PRELOAD",  # QEMU itself is traced.
-            "ASAN_OPTIONS": _in_front("ASAN_OPTIONS", "verify_asan_link_order=0"),
-        }
 
 
 def _in_front(variable: str, value: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .. import tracing
+from .._generated import tracing
 
 
 def reference(

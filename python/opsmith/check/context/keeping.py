@@ -15,17 +15,18 @@ from opsmith.pte import Method, Value
 
 
 def keep_model(subject: Subject, folder: Path) -> None:
-    for program in filter(lambda p: p.is_model and p.method, subject.programs):
-        method, trial = program.method, program.trials[0]
-        assert method and trial.expected is not None
-        shutil.copyfile(program.file, folder / "model.pte")
-        outputs, tolerance = (
-            list(trial.expected.values()),
-            subject.description.tolerance,
-        )
+    (program,) = subject.programs
+    method, trial = program.method, program.trials[0]
+    assert method and trial.expected is not None
+    folder.mkdir()
+    shutil.copyfile(program.file, folder / "model.pte")
+    outputs, tolerance = list(trial.expected.values()), subject.description.tolerance
+    needs = needs_of(method, set(method.operators) - subject.session.loaded.kernels)
+    try:
         keep_call(method, trial.inputs, outputs, tolerance, folder)
-        needs = needs_of(method, set(method.operators) - subject.session.loaded.kernels)
-        (folder / "needs.json").write_text(json.dumps(needs))
+    except (ValueError, RuntimeError) as error:  # Only `pack` has to mind.
+        needs["error"] = str(error)
+    (folder / "needs.json").write_text(json.dumps(needs))
 
 
 def keep_call(
@@ -47,13 +48,15 @@ def keep_call(
 
 
 def needs_of(method: Method, built_in: Iterable[str]) -> dict[str, Any]:
-    """Return the library that has each built-in operator, and the delegates."""
+    """Return the library that has each built-in operator, the delegates and the signature."""
     libraries = {name: wheel_library_with(name) for name in sorted(built_in)}
     return {
         "operators": {
             name: found[0].name for name, found in libraries.items() if found
         },
         "delegates": sorted(set(method.delegates)),
+        "inputs": list(map(str, method.inputs)),
+        "outputs": list(map(str, method.outputs)),
     }
 
 

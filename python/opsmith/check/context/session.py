@@ -23,6 +23,7 @@ from opsmith.check.events import DATA_FILE, EVENTS_FILE, LOG_FILE, log_since
 from opsmith.check.faults import ENTRIES, Diagnosis, Fault
 from opsmith.check.products import Products
 from opsmith.project.description import Description
+from opsmith.project.layout import GENERATED_MODULES
 
 _MESSAGE_LINES = 4
 _MESSAGE_WIDTH = 300
@@ -184,10 +185,10 @@ class Session:
                     f"**/{glob.escape(str(copied))}"
                 )
                 path = min(originals, key=lambda found: len(found.parts), default=path)
-            if (
-                path.is_relative_to(self.description.folder)
-                and "site-packages" not in path.parts
-            ):
+            if path.is_relative_to(self.description.folder) and not {
+                "site-packages",
+                GENERATED_MODULES,
+            } & set(path.parts):
                 return f"{os.path.relpath(path, self.description.folder)}:{line}"
         return ""
 

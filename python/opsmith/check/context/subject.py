@@ -44,7 +44,6 @@ class Program:
     script: str
     data: object
     trials: list[Trial]
-    is_model: bool = False
     #: Whether it is a variation, which lowering or the kernel is free to refuse.
     may_fail: bool = False
     file: Path = field(default_factory=Path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 import shlex
 import struct
@@ -43,12 +42,13 @@ class _Core:
 
 def _core_of(description: Description) -> _Core | None:
     header = Path(description.file_for("kernel")).with_suffix(".h")
+    generated = description.folder / description.generated
     space = re.search(
         r"^namespace ([\w:]+) \{.*\bplan\(.*\bcompute\(",
-        _text(description.folder / header),
+        _text(generated / header),
         re.M | re.S,
     )
-    compiled = _text(description.folder / "bindings" / f"{header.stem}_instances.cpp")
+    compiled = _text(generated / "bindings" / f"{header.stem}_instances.cpp")
     instances = [
         " ".join(i.split()) for i in re.findall(r"\bplan(<[^()]*>)\(", compiled)
     ]
@@ -112,15 +112,16 @@ def replay(
     core = _core_of(subject.description)
     assert core
     command = [*map(str, (*program, *files)), core.namespace, *words]
-    spelled = shlex.join(["env", *(f"{n}={v}" for n, v in settings.items()), *command])
-    subject.session.attempt("Replaying the calls through the core", command=spelled)
     # A sanitizer has to be the first library, and Arm cannot load ours.
-    environment = {n: v for n, v in os.environ.items() if n != "LD_PRELOAD"} | dict(
-        settings
-    )
-    result = subprocess.run(
-        command, env=environment, capture_output=True, text=True, errors="replace"
-    )
+    command[:0] = [
+        "env",
+        "-u",
+        "LD_PRELOAD",
+        *(f"{n}={v}" for n, v in settings.items()),
+    ]
+    doing = "Replaying the calls through the core"
+    subject.session.attempt(doing, command=shlex.join(command))
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     outputs = [
         _outputs(call, *found)
         for call, found in zip(calls, _read(files[1]), strict=False)

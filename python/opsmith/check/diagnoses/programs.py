@@ -97,7 +97,7 @@ def why_wrong(
                 "output-not-resized",
                 f"{cause} That is the largest shape that was planned.",
             )
-    if not program.is_model:
+    if not subject.description.is_model:
         hint = subject.swap_hint(trial.call, actual) if trial.call else ""
         return Fault("binding-differs", f"{cause} In PyTorch it is right.{hint}")
     functional = program.exported.run_decompositions({})
@@ -109,5 +109,8 @@ def why_wrong(
             "not store its initial value.",
         )
     return Fault(
-        "lowering-error", f"{cause} The operator alone is right, so look at the rest."
+        "lowering-error",
+        f"{cause} Each operator alone is right.",
+        fix="Look at how the model is lowered. If that may round its results this much, "
+        "raise `tolerance` under [model] in opsmith.toml.",
     )

@@ -1,1 +1,1 @@
-"""The fork server: workers import the frameworks once, and fork for each check."""
+"""The processes that run a check's jobs, from both sides."""

@@ -2,97 +2,98 @@
 
 import importlib
 import os
+import pickle
+import resource
 import sys
 import time
-from dataclasses import replace
+import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from opsmith._upstream.log import silence_upstream
-from opsmith.check.context.keeping import keep_model
 from opsmith.check.context.session import Loaded, Session
 from opsmith.check.context.subject import Subject
+from opsmith.check.events import JOB_FILE, TRACE_FILE
 from opsmith.check.faults import DoesNotApply, Fault
+from opsmith.check.pipeline import PIPELINE, Job
+from opsmith.check.process.preload import THREADS
 from opsmith.check.products import Products
-from opsmith.check.report import DEEP_STAGES, FAILED, NOT_RUN, PASSED, STAGES
-from opsmith.project.description import Description, read_project
+from opsmith.check.report import FAILED, NOT_RUN, PASSED
+from opsmith.check.reuse.observing import Observer
+from opsmith.check.stages import model
+from opsmith.project.description import Description
 
-# The first two stages run no user code, and so stay in the parent.
-_MODULES = {
-    name: importlib.import_module(f"opsmith.check.stages.{name.replace('-', '_')}")
-    for name in (*STAGES[STAGES.index("load") :], *DEEP_STAGES)
+_FOR_OPERATOR: dict[str, Callable[[Subject], str]] = {
+    name: importlib.import_module(f"opsmith.check.stages.{name.replace('-', '_')}").run
+    for name, spec in PIPELINE.items()
+    if spec.process
+}
+_FOR_MODEL = _FOR_OPERATOR | {
+    "compile": model.compile_stage,
+    "export": model.export_stage,
+    "executorch": model.executorch_stage,
 }
 
 
-def run_stages(job: dict[str, Any], threads: int) -> None:
-    torch.set_num_threads(threads)
-    subjects = enter_project(job)
-    for name in dict.fromkeys(["load", *job["stages"]]):
+def main(place: str) -> NoReturn:
+    try:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        torch.set_num_threads(THREADS)
+        _run_job(Path(place), *pickle.loads(Path(place, JOB_FILE).read_bytes()))
+    except BaseException:
+        traceback.print_exc(limit=-1)
+        os._exit(1)
+    os._exit(0)  # Tearing PyTorch down takes a second, and serves no one.
+
+
+def _run_job(folder: Path, job: Job, products: Products, suspect: Path | None) -> None:
+    observer = Observer(folder / TRACE_FILE)
+    subjects = enter_project(job.subjects, products, folder)
+    # The deep stages replay the calls that the values stage makes.
+    first = ["load", *["values"] * (job.is_deep and not suspect)]
+    for name in dict.fromkeys([*first, *job.stages]):
         for subject in subjects:
-            if "suspect" in job and name != "load":
-                args, kwargs = torch.load(job["suspect"], weights_only=False)
+            if suspect and name != "load":
+                args, kwargs = torch.load(suspect, weights_only=False)
                 subject.suspect = subject.as_call(
                     "that call", subject.by_name(args) | kwargs
                 )
-            if name == "runner" and job.get("keep_model"):
-                keep_model(subject, Path(job["keep_model"]))
-            if _run_stage(name, subject) == FAILED:
+            if _run_stage(name, subject, observer) == FAILED:
                 return
 
 
-def enter_project(job: dict[str, Any]) -> list[Subject]:
-    """Make this process the project's, and return a subject for each chosen operator."""
-    project, products = read_project(job["description"]), Products(**job["products"])
+def enter_project(
+    descriptions: Sequence[Description], products: Products, folder: Path
+) -> list[Subject]:
+    """Make this process the project's, and return a subject for each description."""
+    project, loaded = descriptions[0].folder, Loaded()
     # Bytecode would litter the project, and hide an edit made within the same second.
     sys.dont_write_bytecode = True
-    sys.path[:0] = filter(None, [products.packages, str(project.folder)])
-    os.chdir(project.folder)
+    sys.path[:0] = filter(None, [products.packages, str(project)])
+    os.chdir(project)
     silence_upstream()
-
-    chosen = [d for d in project.operators if str(d.operator) in job["operators"]]
-    # The model may call any operator, so it goes with the last that gets furthest.
-    last = min(reversed(chosen), key=lambda d: (bool(d.eager_only), bool(d.torch_only)))
-    has_model = len(chosen) == len(project.operators)
-    loaded = Loaded()
-    return [
-        Subject(
-            Session(
-                d if has_model and d is last else replace(d, model=None),
-                products,
-                Path(job["folder"]),
-                loaded,
-            )
-        )
-        for d in chosen
-    ]
+    return [Subject(Session(one, products, folder, loaded)) for one in descriptions]
 
 
-def _run_stage(name: str, subject: Subject) -> str:
-    session, step = subject.session, (name, str(subject.description.operator))
+def _run_stage(name: str, subject: Subject, observer: Observer) -> str:
+    session, description = subject.session, subject.description
+    step = (name, description.name)
     session.emit({"begin": step})
     started = time.monotonic()
     result: dict[str, Any] = {"status": PASSED, "note": ""}
     try:
-        _require_applicable(name, subject.description)
-        result["note"] = _MODULES[name].run(subject)
+        result["note"] = (_FOR_MODEL if description.is_model else _FOR_OPERATOR)[name](
+            subject
+        )
     except DoesNotApply as reason:
         result = {"status": NOT_RUN, "note": str(reason)}
     except Exception as error:
         fault = error if isinstance(error, Fault) else session.unexpected(error)
         result |= {"status": FAILED, "finding": session.finding(fault)}
     result["untried"], subject.untried = subject.untried, []
+    observer.catch_up()
     session.emit({"end": step, "seconds": time.monotonic() - started, **result})
     return str(result["status"])
-
-
-def _require_applicable(name: str, description: Description) -> None:
-    if description.twin and name in ("fake", "gradients", "compile"):
-        raise DoesNotApply("PyTorch has its own")
-    if name in DEEP_STAGES:
-        return
-    if description.eager_only and name not in ("load", "values"):
-        raise DoesNotApply(description.eager_only)
-    if name in STAGES[STAGES.index("out-variant") :] and description.torch_only:
-        raise DoesNotApply(description.torch_only)

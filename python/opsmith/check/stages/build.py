@@ -47,6 +47,7 @@ def run(
                 timeout=timeout,
             )
             products.sources = sorted(map(str, built.compiled))
+            products.folder = str(built.folder)
 
         def locate(name: str) -> str:
             if built and not is_path(name):

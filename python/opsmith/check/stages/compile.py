@@ -1,10 +1,6 @@
 """The compile stage: the operator is right under torch.compile."""
 
-import copy
 import functools
-import pkgutil
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -13,10 +9,10 @@ from opsmith._upstream.tracing import (
     lighten_inductor,
     operator_at_fault,
 )
-from opsmith.check.context.comparing import Outputs, flattened, named
+from opsmith.check.context.comparing import Outputs
 from opsmith.check.context.judging import fault_in
 from opsmith.check.context.subject import Subject
-from opsmith.check.faults import UNKNOWN, Diagnosis, Fault, define
+from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.stages.gradients import gradients, gradients_if_any
 from opsmith.check.variations.call import Call
 
@@ -29,12 +25,8 @@ args = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else 
 result = torch.compile(lambda *a, **k: op(*a, **k), fullgraph=True)(*args, **kwargs)
 (result if torch.is_tensor(result) else result[0]).sum().backward()
 """
-_MODEL = """
-model, inputs, _ = pkgutil.resolve_name({name!r})()
-torch.testing.assert_close(torch.compile(copy.deepcopy(model))(*inputs), model(*inputs))
-"""
 # It traces as Inductor does, and spares the C++ compiler's minutes on other operators.
-_TRACING = "aot_eager"
+TRACING = "aot_eager"
 _TRACEABLE = "Use only operators that have fake kernels in it, and read no values."
 
 define(
@@ -61,8 +53,6 @@ def run(subject: Subject) -> str:
     if subject.differentiable:
         _compile_backward(subject, sample)
         done.append("its backward pass")
-    if subject.description.model and _compile_model(subject, subject.description.model):
-        done.append("the model")
     return "; ".join(done)
 
 
@@ -70,13 +60,13 @@ def _compile_backward(subject: Subject, sample: Call) -> None:
     subject.attempt("Compiling the backward pass on", sample, _BACKWARD)
     operator, names = subject.session.operator, subject.differentiable
     compiled = torch.compile(
-        lambda *a, **k: operator(*a, **k), fullgraph=True, backend=_TRACING
+        lambda *a, **k: operator(*a, **k), fullgraph=True, backend=TRACING
     )
     try:
         actual = gradients(compiled, sample, names)
     except Exception as error:
         cause = "The backward pass works eagerly, and torch.compile cannot trace it."
-        raise _why_not_traced(
+        raise why_not_traced(
             error, Fault("tracing-error", cause, "gradient", _TRACEABLE)
         ) from error
     derivative = functools.partial(gradients_if_any, operator, names=names)
@@ -88,44 +78,7 @@ def _compile_backward(subject: Subject, sample: Call) -> None:
         raise Fault("wrong-gradient", f"Under torch.compile, {fault}.")
 
 
-def _compile_model(subject: Subject, name: str) -> bool:
-    """Return False for a model that is traced already, or is no use eagerly."""
-    script = _MODEL.format(name=name)
-    subject.session.attempt(
-        "Compiling the model", script, if_crash=Diagnosis("crash", role="model")
-    )
-
-    def outputs(prepare: Callable[[Any], Any]) -> Outputs:
-        torch.manual_seed(0)
-        with torch.no_grad():
-            return named(
-                flattened(prepare(copy.deepcopy(model))(*copy.deepcopy(inputs)))
-            )
-
-    try:
-        torch.manual_seed(0)
-        model, inputs, _ = pkgutil.resolve_name(name)()
-        if isinstance(model, torch.fx.GraphModule):
-            return False
-        expected = outputs(lambda eager: eager)
-    except Exception:
-        return False
-    try:
-        actual = outputs(functools.partial(torch.compile, backend=_TRACING))
-    except Exception as error:
-        cause = "The model runs eagerly, and torch.compile cannot trace it."
-        raise _why_not_traced(
-            error, Fault("tracing-error", cause, fix=UNKNOWN)
-        ) from error
-    # Compiled dropout draws other numbers.
-    is_training = any(module.training for module in model.modules())
-    if not is_training and (fault := subject.differs(actual, expected)):
-        cause = f"Under torch.compile the model differs: {fault}. The operator alone is right."
-        raise Fault("tracing-error", cause, fix=UNKNOWN)
-    return True
-
-
-def _why_not_traced(error: BaseException, otherwise: Fault) -> Fault:
+def why_not_traced(error: BaseException, otherwise: Fault) -> Fault:
     link: BaseException | None = error
     while link:
         if (operator := operator_at_fault(link)) and lacks_fake_kernel(operator, link):

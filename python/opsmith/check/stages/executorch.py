@@ -9,7 +9,7 @@ from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses.lowering import out_schema
 from opsmith.check.diagnoses.programs import why_not_loaded, why_wrong
 from opsmith.check.diagnoses.signatures import executorch_mismatch
-from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
+from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.variations.call import Kind
 
 _LOAD = """
@@ -34,11 +34,16 @@ define(
 
 
 def run(subject: Subject) -> str:
-    if not subject.description.executorch:
-        raise DoesNotApply("no ExecuTorch library in opsmith.toml")
     schema = out_schema(subject)
     name = f"{schema.name}.{schema.overload_name}"
-    mismatch = executorch_mismatch(name, schema)
+    right, refused = run_programs(subject, name, executorch_mismatch(name, schema))
+    return f"{right} calls right, {refused} refused cleanly"
+
+
+def run_programs(
+    subject: Subject, name: str, mismatch: Diagnosis | None
+) -> tuple[int, int]:
+    """Count the calls that are right, and those refused. ``name`` is the kernel's."""
     right = refused = 0
     for program in subject.programs:
         method = _load(subject, program, name)
@@ -51,7 +56,7 @@ def run(subject: Subject) -> str:
             if mismatch:  # Right by luck: it read the wrong slots of the stack.
                 raise Fault.of(mismatch)
             right, refused = right + accepted, refused + (not accepted)
-    return f"{right} calls right, {refused} refused cleanly"
+    return right, refused
 
 
 def _load(subject: Subject, program: Program, name: str) -> Any:
@@ -97,7 +102,8 @@ def _run_trial(
         if kind is not Kind.SAMPLE:
             return False
         cause = f"ExecuTorch refuses {trial.label}, which PyTorch accepts."
-        raise Fault("sample-refused", cause, "executorch") from error
+        role = "model" if subject.description.is_model else "executorch"
+        raise Fault("sample-refused", cause, role) from error
 
     if trial.expected is None:
         cause = f"ExecuTorch accepts {trial.label}, which the reference refuses."

@@ -1,7 +1,5 @@
-"""The export stage: trace the samples and the model, with dynamic sizes."""
+"""The export stage: trace the samples, with dynamic sizes."""
 
-import copy
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +7,8 @@ import torch
 
 from opsmith._upstream.sizes import size_range
 from opsmith._upstream.tracing import PYTREE
-from opsmith.check.context.comparing import flattened, named, outputs_of
+from opsmith.check.context.comparing import outputs_of
 from opsmith.check.context.subject import Program, Subject, Trial
-from opsmith.check.diagnoses.models import require_deterministic
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.variations.call import Call, Kind
 from opsmith.check.variations.sizes import grown, mismatches, resized
@@ -48,13 +45,6 @@ print(exported)
 )
 
 
-_EXPORT_MODEL = """
-model, inputs, shapes = pkgutil.resolve_name({name!r})()
-exported = torch.export.export(model, inputs, dynamic_shapes=shapes)
-print(exported.range_constraints)
-"""
-
-
 class CallModule(torch.nn.Module):
     """Takes a call's tensors; returns its results and the tensors that it mutated."""
 
@@ -88,10 +78,7 @@ def run(subject: Subject) -> str:
         if _dtypes(sample) not in seen:  # It takes another branch of the binding.
             seen.add(_dtypes(sample))
             subject.programs.append(export_call(subject, sample.dense(), {}))
-    if subject.description.model:
-        subject.programs.append(_export_model(subject, subject.description.model))
-    model = " and the model" if subject.description.model else ""
-    return f"the samples{model}; dynamic: {', '.join(dynamic) or 'nothing'}"
+    return f"the samples; dynamic: {', '.join(dynamic) or 'nothing'}"
 
 
 def _dtypes(call: Call) -> tuple[torch.dtype, ...]:
@@ -135,7 +122,9 @@ def export_call(subject: Subject, call: Call, bounds: dict[int, int]) -> Program
         exported = torch.export.export(
             module, (tensors,), dynamic_shapes=(shapes,) if shapes else None
         )
-    for name, traced, dims in zip(call.tensors, _inputs(exported), shapes, strict=True):
+    for name, traced, dims in zip(
+        call.tensors, traced_inputs(exported), shapes, strict=True
+    ):
         for dim in dims:
             least, most = size_range(traced.shape[dim])
             if least == most:
@@ -165,49 +154,7 @@ def _trial(
     return Trial(call.label, inputs, subject.expected(call), call)
 
 
-def _inputs(exported: torch.export.ExportedProgram) -> list[torch.Tensor]:
+def traced_inputs(exported: torch.export.ExportedProgram) -> list[torch.Tensor]:
     values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
     inputs = (values.get(str(name)) for name in exported.graph_signature.user_inputs)
     return [value for value in inputs if isinstance(value, torch.Tensor)]
-
-
-def _export_model(subject: Subject, name: str) -> Program:
-    session, script = subject.session, _EXPORT_MODEL.format(name=name)
-    example = session.resolve("model")
-    session.attempt(
-        "Exporting the model", script, if_crash=Diagnosis("crash", role="model")
-    )
-    torch.manual_seed(0)
-    cause = (
-        f"{name} must return a model that runs, its inputs and their dynamic shapes."
-    )
-    with session.blaming(Diagnosis("python-error", cause, "model")), torch.no_grad():
-        model, inputs, shapes = example()
-        require_deterministic(model, inputs)
-        # Twice, on a copy, since the model may keep state from call to call.
-        eager = copy.deepcopy(model)
-        trials = [
-            Trial(
-                f"the model's {turn} call",
-                [
-                    leaf.detach() if torch.is_tensor(leaf) else leaf
-                    for leaf in flattened(inputs)
-                ],
-                copy.deepcopy(named(flattened(eager(*copy.deepcopy(inputs))))),
-            )
-            for turn in ("first", "second")
-        ]
-    with session.blaming(Diagnosis("tracing-error", "The model cannot be exported.")):
-        exported = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes)
-    for position, traced in enumerate(
-        _inputs(exported) if subject.description.executorch else ()
-    ):
-        for dim, size in enumerate(traced.shape):
-            if math.isinf(size_range(size)[1]):
-                raise Fault(
-                    "unbounded-size",
-                    f"Dimension {dim} of the model's input {position} has no maximum. "
-                    "ExecuTorch would take the example's size for one, and refuse "
-                    "anything larger.",
-                )
-    return Program("the model", exported, script, None, trials, is_model=True)

@@ -21,7 +21,7 @@ from opsmith.check.diagnoses.lowering import (
     why_model_not_lowered,
     why_not_lowered,
 )
-from opsmith.check.faults import Diagnosis, DoesNotApply, Fault
+from opsmith.check.faults import Diagnosis, Fault
 from opsmith.check.stages.export import export_call
 from opsmith.check.variations.call import Kind
 from opsmith.check.variations.dtypes import as_dtype
@@ -38,10 +38,10 @@ to_edge_transform_and_lower(exported, compile_config=config).to_executorch()
 
 
 def run(subject: Subject) -> str:
-    if not subject.description.executorch:
-        raise DoesNotApply("no ExecuTorch library in opsmith.toml")
     for program in subject.programs:
         _lower(subject, program)
+    if subject.description.is_model:
+        return f"{subject.programs[0].file.stat().st_size:,} bytes"
     for program in _variant_programs(subject):
         try:
             _lower(subject, program)
@@ -73,11 +73,7 @@ def _variant_programs(subject: Subject) -> Iterator[Program]:
 
 def _lower(subject: Subject, program: Program) -> None:
     session, own = subject.session, subject.description.lower
-    lower = (
-        session.resolve("lower")
-        if own and (program.is_model or _needs_own_settings(subject))
-        else None
-    )
+    lower = session.resolve("lower") if own and _needs_own_settings(subject) else None
     settings = re.sub("<OpOverload.*?>", "op", repr(edge_settings(session.operator)))
     last = _LOWER.format(settings=settings)
     last = f"pkgutil.resolve_name({own!r})(exported)" if lower else last
@@ -104,22 +100,22 @@ def _lower(subject: Subject, program: Program) -> None:
         program.file.write_bytes(data)
     except Exception as error:
         cause = f"ExecuTorch cannot lower {program.label}."
-        role = "lower" if program.is_model or _needs_own_settings(subject) else "torch"
+        role = "lower" if _needs_own_settings(subject) else "torch"
         raise (
-            why_not_lowered(subject)
-            or (
+            (
                 why_model_not_lowered(program.exported, error)
-                if program.is_model
-                else why_call_not_lowered(program.exported)
+                if subject.description.is_model
+                else why_not_lowered(subject) or why_call_not_lowered(program.exported)
             )
             or Fault("lowering-error", cause, role)
         ) from error
 
 
 def _needs_own_settings(subject: Subject) -> bool:
-    """For one of PyTorch's operators, the author's lowering says how it is kept whole."""
+    """The author's lowering is for the model, and keeps one of PyTorch's operators whole."""
     description = subject.description
-    return description.operator.namespace == "aten" and not description.twin
+    is_built_in = description.operator.namespace == "aten" and not description.twin
+    return description.is_model or is_built_in
 
 
 def lower_call(operator: Operator, exported: torch.export.ExportedProgram) -> Any:
@@ -147,7 +143,7 @@ def _kept_file(subject: Subject, program: Program) -> Path | None:
     """
     operator = subject.session.operator
     is_composite = has_kernel(operator, "CompositeImplicitAutograd")
-    if program.is_model or is_composite or _needs_own_settings(subject):
+    if is_composite or _needs_own_settings(subject):
         return None
     traced = flattened([node.meta.get("val") for node in program.exported.graph.nodes])
     key = [

@@ -15,16 +15,16 @@ from opsmith.check.faults import DoesNotApply, Fault
 
 def run(subject: Subject) -> str:
     runner = subject.session.products.runner
-    if not runner:
-        raise DoesNotApply("no runner in opsmith.toml")
+    assert runner
+    is_model = subject.description.is_model
     count = 0
     for program in subject.programs:
         # The runner starts afresh each time, so a stateful model gets its first call only.
-        for trial in program.trials[: 1 if program.is_model else 2]:
+        for trial in program.trials[: 1 if is_model else 2]:
             if not program.may_fail and trial.expected and _fits_npy(trial):
                 _run_trial(subject, runner, program, trial)
                 count += 1
-            elif program.is_model:
+            elif is_model:
                 subject.untried.append(
                     "the model in C++ (.npy files cannot hold its call)"
                 )

@@ -32,7 +32,6 @@ _SETTINGS = {
 _HEADLINE = re.compile(
     r"(?:ERROR|WARNING): \w+Sanitizer: (data race|[\w-]+)|runtime error: (.*)"
 )
-_GLUE = ("support/", "bindings/")
 
 define(
     "undefined-behavior",
@@ -126,4 +125,6 @@ def _run(
 def _own_places(subject: Subject, log: str) -> list[str]:
     folder = re.escape(str(subject.description.folder))
     places = re.findall(rf"{folder}/([^:\n]+:\d+)", log)
-    return [place for place in dict.fromkeys(places) if not place.startswith(_GLUE)]
+    generated = Path(subject.description.generated)
+    glue = tuple(f"{generated / name}/" for name in ("support", "bindings"))
+    return [place for place in dict.fromkeys(places) if not place.startswith(glue)]

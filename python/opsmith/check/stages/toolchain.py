@@ -13,7 +13,8 @@ from opsmith.project.description import Description, DescriptionError
 define("missing-tool", "description", "Install it, as the message says.")
 
 
-def run(description: Description) -> str:
+def run(description: Description) -> tuple[str, dict[str, str]]:
+    """Return the note, and what tells these tools from any others."""
     wheels = ["torch", *(["executorch"] if description.executorch else [])]
     try:
         for name in wheels:
@@ -22,7 +23,7 @@ def run(description: Description) -> str:
                     f"{name} is not installed: run `pip install {name}`."
                 )
         if not description.targets(with_runner=True) and not description.setup:
-            return "nothing to compile"
+            return "nothing to compile", {}
         toolchain = find_toolchain()
     except ToolchainError as error:
         reproduce = '"${CXX:-c++}" --version && ' + shlex.join(
@@ -39,4 +40,5 @@ def run(description: Description) -> str:
                 "runs the core under ASan, UBSan and TSan."
             )
     versions = toolchain.versions
-    return ", ".join(f"{name} {versions[name]}" for name in wheels if name in versions)
+    note = ", ".join(f"{name} {versions[name]}" for name in wheels if name in versions)
+    return note, toolchain.identity()

@@ -43,7 +43,11 @@ def save_figures(folder: Path, line: int) -> dict[str, str]:
     return saved
 
 
-def main(folder: Path) -> None:
+def main(places: list[str]) -> None:
+    folder, imported = map(Path, places)
+    # What the server imported, the tutorial depends on too.
+    with (folder / "trace").open("ab") as trace:
+        trace.write(imported.read_bytes())
     faulthandler.enable()
     job = json.loads((folder / "job.json").read_bytes())
     sys.argv = [job["script"]]

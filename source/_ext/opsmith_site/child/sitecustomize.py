@@ -1,22 +1,12 @@
 """Log what a tutorial's Python processes import, read, start and compile.
 
 Python imports this module at start-up, so a tutorial's subprocesses are traced too. The
-log's format is in trace.py.
+entries are explained in trace.py.
 """
 
 import os
 import sys
 from typing import Any
-
-_PRELOAD = os.environ.get("LD_PRELOAD")
-
-
-def trace(log_file: str) -> None:
-    """Start tracing, or go on in another log."""
-    global _log
-    if _log is None:
-        sys.addaudithook(_hook)
-    _log = os.open(log_file, os.O_WRONLY | os.O_APPEND)
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -24,14 +14,13 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         _note_path(arguments[0])
     elif event == "subprocess.Popen":
         _, words, folder, environment = arguments
+        variables = os.environ if environment is None else environment
         # The tracer cannot enter a statically linked program.
         for word in words:
             path = os.path.join(os.fsdecode(folder or ""), os.fsdecode(word))
             if os.path.isfile(path):
                 _note_path(path)
-        if (os.environ if environment is None else environment).get(
-            "LD_PRELOAD"
-        ) != _PRELOAD:
+        if "opsmith_tracer" not in variables.get("LD_PRELOAD", ""):
             _note("u", "")
     elif event == "opsmith.compiled":
         import hashlib
@@ -53,17 +42,23 @@ def _note_path(name: object) -> None:
 
 
 def _note(kind: str, subject: str) -> None:
-    if _log is not None and (kind, subject) not in _seen:
-        _seen.add((kind, subject))
-        os.write(_log, os.fsencode(f"{kind}{subject}\0"))
+    # Looked up each time, since a fork has another log than its server.
+    log = os.environ.get("OPSMITH_SITE_TRACE")
+    if log and subject != log and (log, kind, subject) not in _seen:
+        _seen.add((log, kind, subject))
+        try:
+            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+        except FileNotFoundError:  # The tutorial that started this process is over.
+            return
+        os.write(descriptor, os.fsencode(f"{kind}\t{subject}\0"))
+        os.close(descriptor)
 
 
-_log: int | None = None
-_seen: set[tuple[str, str]] = set()
+_seen: set[tuple[str, str, str]] = set()
 _packages = os.environ.get("OPSMITH_SITE_PACKAGES", "")
 
-if _trace := os.environ.get("OPSMITH_SITE_TRACE"):
-    trace(_trace)
+if "OPSMITH_SITE_TRACE" in os.environ:
+    sys.addaudithook(_hook)
 if _profile := os.environ.get("OPSMITH_PROFILE"):
     import sampler
 

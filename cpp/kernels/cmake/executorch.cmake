@@ -1,1 +1,0 @@
-../../common/cmake/executorch.cmake

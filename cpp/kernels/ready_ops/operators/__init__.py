@@ -1,1 +1,0 @@
-"""Each operator's reference and samples."""

@@ -1,1 +1,0 @@
-../../common/cmake/aarch64-linux.cmake

@@ -1,0 +1,1 @@
+../../../common/cmake/aarch64-linux.cmake

@@ -1,0 +1,1 @@
+../../../common/cmake/executorch.cmake

@@ -1,0 +1,1 @@
+../../../common/runner/main.cpp

@@ -1,0 +1,1 @@
+../../../common/support/executorch.h

@@ -1,1 +1,0 @@
-../../common/runner/npy.cpp

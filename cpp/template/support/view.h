@@ -1,1 +1,0 @@
-../../common/support/view.h

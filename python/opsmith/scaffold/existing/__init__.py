@@ -1,0 +1,1 @@
+"""`opsmith init`: the description of an extension that Opsmith did not generate."""

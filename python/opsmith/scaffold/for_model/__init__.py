@@ -1,0 +1,1 @@
+"""`opsmith new --for`: a project for the kernels that a model lacks."""

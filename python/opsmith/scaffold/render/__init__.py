@@ -1,0 +1,1 @@
+"""From blueprints to a project's files."""

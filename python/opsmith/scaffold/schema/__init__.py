@@ -1,0 +1,1 @@
+"""From a schema and its options to the signatures of a core and its bindings."""

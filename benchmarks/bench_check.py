@@ -1,5 +1,6 @@
 """Time `opsmith new` and `opsmith check`, beside compiling one torch/extension.h file."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -10,7 +11,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from opsmith.build import find_toolchain
+import psutil
+
+from opsmith.build import build_project, find_toolchain
 
 OPSMITH = [sys.executable, "-m", "opsmith"]
 SCHEMA = "ns::op(Tensor x, Tensor? bias, int[] dims, float eps) -> Tensor"
@@ -95,6 +98,26 @@ def time_five_operators() -> dict[str, float]:
     }
 
 
+def peak_megabytes(operators: int) -> float:
+    """Add up the processes of a check, with each shared page counted once."""
+    folder = f"operators_{operators}"
+    schemas = [
+        f"--schema=ns::op{n}(Tensor x, Tensor y) -> Tensor" for n in range(operators)
+    ]
+    time_command(*OPSMITH, "new", folder, *schemas)
+    build_project(folder)  # The compiler's memory is not the check's.
+    peak = 0
+    with psutil.Popen([*OPSMITH, "check", folder], stdout=subprocess.DEVNULL) as check:
+        while check.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [check, *check.children(recursive=True)]
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            time.sleep(0.25)
+    if check.returncode:
+        raise RuntimeError("the check failed")
+    return peak / 1e6
+
+
 def main() -> None:
     times = {
         "`opsmith new`": time_command(*OPSMITH, "new", "plain"),
@@ -103,6 +126,14 @@ def main() -> None:
         ),
         "First check": time_command(*OPSMITH, "check", "plain"),
     }
+    checks = [time_command(*OPSMITH, "check", "plain") for _ in range(EDITS)]
+    times["Check again, with nothing changed"] = statistics.median(checks)
+    times["`opsmith pack` after that"] = time_command(
+        *OPSMITH, "pack", "plain", "--out", "app"
+    )
+    model = Path("plain/my_ops/model.py")
+    model.write_text(model.read_text().replace("0.5", "0.25"))
+    times["Check after an edit to the model"] = time_command(*OPSMITH, "check", "plain")
     again = []
     for _ in range(EDITS):
         edit_kernel(KERNEL)
@@ -117,6 +148,8 @@ def main() -> None:
     print("| Step | Seconds | Ratio to the last row |\n|---|---|---|")
     for name, taken in times.items():
         print(f"| {name} | {taken:.1f} | {taken / peer:.2f} |")
+    for operators in (5, 50):
+        print(f"A check of {operators} operators: {peak_megabytes(operators):.0f} MB")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
+from opsmith.system.forking import ForkServers
+
 ROOT = Path(__file__).resolve().parents[1]
+SLOW_IMPORTS = ("torch", "executorch.exir")
 
 
 def write(path, text):
@@ -40,8 +44,42 @@ def run(*command, env=None, timeout=600, **options):
     )
 
 
-def run_python(code, *arguments, **options):
+def run_forked(code, *arguments, cwd=".", env=None, timeout=600):
+    """Do as `python -c` would, in a fork that has the slow imports which the code names."""
+    after = SLOW_IMPORTS[: 2 if "executorch" in code or "opsmith.cli" in code else 1]
+    argv = ["-c", *map(str, arguments)]
+    start = (
+        f"import sys; sys.argv = {argv!r}; sys.path.insert(0, ''); exec({code!r}, {{}})"
+    )
+    with ForkServers() as servers, tempfile.TemporaryDirectory() as folder:
+        logs = {name: Path(folder, name) for name in ("stdout", "stderr")}
+        environment = {**os.environ, **(env or {})}
+        with servers.server(after, environment).fork(
+            "builtins:exec",
+            start,
+            after=after,
+            cwd=Path(cwd).resolve(),
+            environment=environment,
+            **logs,
+        ) as fork:
+            status = fork.poll(timeout)
+        printed = (log.read_text(errors="replace") for log in logs.values())
+        return subprocess.CompletedProcess(argv, status, *printed)
+
+
+def run_opsmith(*words, **options):
+    """Run a command that would import ExecuTorch, in a process that already has."""
+    return run_forked(
+        "from opsmith.cli import main; main(prog_name='opsmith')", *words, **options
+    )
+
+
+def run_python(code, *arguments, fresh=False, **options):
     """Run code in a process of its own, which must succeed, and return its output."""
-    result = run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)
+    code = textwrap.dedent(code)
+    if fresh or "torch" not in code:
+        result = run(sys.executable, "-c", code, *arguments, **options)
+    else:
+        result = run_forked(code, *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

@@ -40,4 +40,4 @@ def test_a_copy_of_the_template_is_a_whole_project(tmp_path):
 
     copy = shutil.copytree(opsmith.cpp_dir("template"), tmp_path / "copy")
     assert names(copy) >= names(new_project(tmp_path / "new").folder)
-    assert Path("cmake/aarch64-linux.cmake") in names(copy)
+    assert Path("generated/cmake/aarch64-linux.cmake") in names(copy)

@@ -105,7 +105,7 @@ def test_the_template_cross_compiles_with_the_same_toolchain(require, tmp_path):
     require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "arm-wheel")
     template = opsmith.cpp_dir("template")
     options = {
-        "CMAKE_TOOLCHAIN_FILE": template / "cmake/aarch64-linux.cmake",
+        "CMAKE_TOOLCHAIN_FILE": template / "generated/cmake/aarch64-linux.cmake",
         "executorch_DIR": fetch_arm_executorch() / "share/cmake",
         "MY_OPS_TORCH": False,
     }

@@ -37,13 +37,20 @@ def test_a_copy_is_compiled_once_and_its_headers_are_still_its_own(hits, tmp_pat
     assert hits() == 0
     built = build_core(second)
     assert hits() == 1
-    assert {second / "core/scaled_add.cpp", second / "support/view.h"} <= built.compiled
+    assert {
+        second / "core/scaled_add.cpp",
+        second / "generated/support/view.h",
+    } <= built.compiled
     assert all(path.is_relative_to(second) for path in built.compiled)
 
-    replace(second / "support/view.h", "#pragma once", "#pragma once\n#error planted")
+    replace(
+        second / "generated/support/view.h",
+        "#pragma once",
+        "#pragma once\n#error planted",
+    )
     with pytest.raises(BuildError, match="planted") as failure:
         build_core(second)
-    assert f"{second}/support/view.h:" in str(failure.value)
+    assert f"{second}/generated/support/view.h:" in str(failure.value)
     assert ".opsmith-source" not in str(failure.value)
 
 

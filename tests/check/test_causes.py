@@ -71,18 +71,23 @@ SECOND = """
 #include <torch/csrc/stable/library.h>
 STABLE_TORCH_LIBRARY(my_ops, m) { m.def("other(Tensor x) -> Tensor"); }
 """
+TARGETS = "generated/cmake/targets.cmake"
 XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
 CAUSES = {
     "one namespace twice": (
         "load",
         [
-            ("bindings/torch.cpp", "LIBRARY_FRAGMENT", "LIBRARY"),
-            ("opsmith.toml", '["my_ops_torch"]', '["my_ops_torch", "second"]'),
+            ("generated/bindings/torch.cpp", "LIBRARY_FRAGMENT", "LIBRARY"),
+            (
+                "opsmith.toml",
+                "[python]",
+                '[build]\ntorch = ["my_ops_torch", "second"]\n[python]',
+            ),
             (
                 "CMakeLists.txt",
-                "  install(TARGETS my_ops_torch",
+                "# EDIT",
                 "add_library(second SHARED second.cpp)\n"
-                "target_link_libraries(second torch::stable)\ninstall(TARGETS my_ops_torch",
+                "target_link_libraries(second torch::stable)\n# EDIT",
             ),
         ],
         "Use TORCH_LIBRARY_FRAGMENT",
@@ -91,14 +96,14 @@ CAUSES = {
         "out-variant",
         [
             (
-                "my_ops/fake.py",
-                "new_empty(x.shape)",
-                "new_empty(x.shape) if x.dim() != 2 else "
-                "x.new_empty(torch.library.get_ctx().new_dynamic_size(), x.shape[1])",
+                "my_ops/operators/scaled_add.py",
+                "def samples",
+                "fake = lambda x, *_: x.new_empty(x.shape) if x.dim() != 2 else "
+                "x.new_empty(torch.library.get_ctx().new_dynamic_size(), x.shape[1])\n"
+                "def samples",
             ),
-            ("opsmith.toml", "[python]", "gradients = false\n[python]"),
         ],
-        "Edit       my_ops/fake.py\nFix        Give the bound",
+        "Edit       my_ops/operators/scaled_add.py\nFix        Give the bound",
     ),
     "not core ATen": (
         "out-variant",
@@ -112,14 +117,14 @@ CAUSES = {
     ),
     "no built-in kernels": (
         "runner",
-        [("CMakeLists.txt", "kernels executorch::kernels_optimized", "kernels")],
+        [(TARGETS, "kernels executorch::kernels_optimized", "kernels")],
         "link executorch::kernels_optimized",
     ),
     "backend dropped": (
         "runner",
         [
             (
-                "CMakeLists.txt",
+                TARGETS,
                 " executorch::backend_xnnpack",
                 " -Wl,--as-needed $<TARGET_FILE:executorch::backend_xnnpack>",
             ),
@@ -143,7 +148,7 @@ def test_the_real_cause_is_named(checker, template, case):
     originals = {file: (template / file).read_text() for file, _, _ in edits}
     for file, old, new in edits:
         replace(template / file, old, new)
-    report = checker.check(template, until=stage)
+    report = checker.check(template, stage=stage)
     for file, text in originals.items():
         (template / file).write_text(text)
     assert report.failure and report.failure.name == stage, str(report)
@@ -175,14 +180,14 @@ def test_a_failed_write_is_not_the_projects_fault(tmp_path, private_cache):
 
 
 @pytest.mark.slow
-def test_a_killed_check_takes_its_build_along(tmp_path, private_cache):
+def test_a_killed_check_takes_its_build_along(tmp_path):
     folder, beat = new_project(tmp_path / "project").folder, tmp_path / "beat"
     write(folder / "beat.sh", f'while true; do echo >> "{beat}"; sleep 0.05; done')
     replace(
         folder / "CMakeLists.txt",
-        "include(cmake/operators.cmake)",
+        "# EDIT",
         "add_custom_target(beat sh ${PROJECT_SOURCE_DIR}/beat.sh)\n"
-        "add_dependencies(my_ops_core beat)",
+        "add_dependencies(my_ops_core beat)\n# EDIT",
     )
     with subprocess.Popen([*OPSMITH, "check", folder, "--until=build"]) as check:
         while not beat.exists():

@@ -105,27 +105,34 @@ def test_a_python_operator_passes_the_stages_that_apply(checker, project):
 )
 def test_a_fault_is_a_finding(checker, project, old, new, stage, entry, cause):
     replace(project / "shift.py", old, new)
-    report = checker.check(project)
+    report = checker.check(project, until=stage)
     assert (report.failure.name, report.failure.finding.entry) == (stage, entry), str(
         report
     )
     assert cause in report.failure.finding.cause
     assert report.failure.finding.file.startswith("shift.py")
-    later = report.stages[STAGES.index(stage) + 1 :]
+
+
+def test_nothing_is_reported_after_a_failure(checker, project):
+    replace(project / "shift.py", BODY, "return x - by")
+    later = checker.check(project).stages[STAGES.index("values") + 1 :]
     assert {stage.status for stage in later} == {"not run"}
 
 
 @pytest.mark.slow
 def test_a_hang_is_a_finding_and_the_checker_goes_on(checker, project):
     replace(project / "shift.py", BODY, "while True: pass")
-    assert checker.check(project, timeout=5).failure.finding.entry == "hang"
+    assert (
+        checker.check(project, until="values", timeout=3).failure.finding.entry
+        == "hang"
+    )
     replace(project / "shift.py", "while True: pass", BODY)
-    assert checker.check(project).ok
+    assert checker.check(project, until="values").ok
 
 
 def test_an_operator_that_refuses_backward_is_not_at_fault(checker, project):
     replace(project / "shift.py", "shift.register_autograd(", "(")
-    report = checker.check(project)
+    report = checker.check(project, stage="gradients")
     assert report.ok
     assert (
         "register_autograd would add one"
@@ -146,49 +153,60 @@ def template(tmp_path_factory):
     return new_project(tmp_path_factory.mktemp("check") / "it's minë").folder
 
 
+CORE, OPERATOR = "core/scaled_add.cpp", "my_ops/operators/scaled_add.py"
+FAKE = "fake = lambda x, *_: torch.empty_like(x)\ndef samples"
+GRADIENT = (
+    'torch.library.register_autograd("my_ops::scaled_add", lambda _, g: (g, g, None))\n'
+    "def samples"
+)
+TORCH, EXECUTORCH = (f"generated/bindings/{n}.cpp" for n in ("torch", "executorch"))
+TARGETS = "generated/cmake/targets.cmake"
+
+
 @pytest.mark.parametrize(
-    ("file", "old", "new", "output"),
+    ("stage", "file", "old", "new", "output"),
     [
-        ("core/scaled_add.cpp", "out.numel()", "out.size()", "no member named"),
-        ("core/scaled_add.cpp", "x.data[i] +", "x.data[i] -", "not close"),
+        ("build", CORE, "out.numel()", "out.size()", "no member named"),
+        ("values", CORE, "x.data[i] +", "x.data[i] -", "not close"),
+        ("fake", OPERATOR, "def samples", FAKE, "Stride mismatch"),
+        ("gradients", OPERATOR, "def samples", GRADIENT, "not close"),
         (
-            "my_ops/fake.py",
-            "x.new_empty(x.shape)",
-            "torch.empty_like(x)",
-            "Stride mismatch",
-        ),
-        (
-            "my_ops/gradient.py",
-            "reference(*values)",
-            "-reference(*values)",
-            "not close",
-        ),
-        (
-            "bindings/torch.cpp",
+            "out-variant",
+            TORCH,
             "float alpha, *",
             "float scale, *",
             "Missing out variants",
         ),
         (
-            "bindings/executorch.cpp",
+            "executorch",
+            EXECUTORCH,
             "double alpha",
             "int64_t alpha",
             "EValue is not an int",
         ),
-        ("CMakeLists.txt", "my_ops::kernels executorch::", "executorch::", "not found"),
+        (
+            "runner",
+            TARGETS,
+            "my_ops::kernels executorch::",
+            "executorch::",
+            "not found",
+        ),
     ],
+    ids=lambda value: value if value in STAGES else "",
 )
 @pytest.mark.slow
 def test_the_plain_command_reproduces_the_failure(
-    checker, template, file, old, new, output
+    checker, template, stage, file, old, new, output
 ):
     original = (template / file).read_text()
     replace(template / file, old, new)
     try:
-        finding = checker.check(template).failure.finding
+        finding = checker.check(
+            template, stage=stage, operator="scaled_add"
+        ).failure.finding
         result = run("sh", "-c", finding.reproduce)
     finally:
         (template / file).write_text(original)
-    assert finding.file.partition(":")[0] == file
+    assert finding.file.partition(":")[0] == file.replace(TARGETS, "CMakeLists.txt")
     assert result.returncode != 0
     assert output in result.stdout + result.stderr

@@ -7,7 +7,8 @@ from helpers import replace, run
 
 from opsmith.check import STAGES
 from opsmith.cli import main
-from opsmith.project.description import DescriptionError, read_description
+from opsmith.project.description import DescriptionError
+from opsmith.project.reading import read_description
 
 OPSMITH = (sys.executable, "-m", "opsmith")
 
@@ -56,7 +57,7 @@ def test_a_description_reads_the_same_however_it_was_saved(project, encoding, ne
         ('samples = "shift:samples"', "", "python.samples is missing"),
         ("shift:samples", "shift.samples", "module:function"),
         ('"shift"\n', "3\n", "python.module must be a string"),
-        ("[python]", "format = 3\n[python]", "reads formats 1 to 2"),
+        ("[python]", "format = 4\n[python]", "reads formats 1 to 3"),
         ("[python]", "tolerance = 5\n[python]", "from 0 to 1"),
         ("[python]", "build = 1\n[python]", "build must be a table"),
         ("[python]", "[build]\nrunner = 'r'\n[python]", "needs build.executorch"),

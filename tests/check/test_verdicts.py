@@ -9,7 +9,7 @@ from helpers import run, write
 from mutants import right_source, write_project
 from planted import PLANTED
 
-from opsmith.check import Checker
+from opsmith.check import DEEP_STAGES, Checker
 from opsmith.check.variations.call import Kind
 from opsmith.project.keys import SKIPPABLE
 from opsmith.tutorial import edit
@@ -157,9 +157,7 @@ def project(tmp_path_factory):
 @pytest.mark.slow
 def test_the_right_kernels_pass_under_sanitizers_and_on_arm(project, checker, require):
     require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
-    report = checker.check(
-        project, until="values", deep=True, operator=["center", "gather"]
-    )
+    report = checker.check(project, stage=DEEP_STAGES, operator=["center", "gather"])
     deep = [stage.status for stage in report.stages[-4:]]
     assert deep == ["passed"] * 4, str(report)
 
@@ -168,6 +166,7 @@ def test_the_right_kernels_pass_under_sanitizers_and_on_arm(project, checker, re
 def test_a_small_leak_shows_while_older_garbage_is_freed(tmp_path, monkeypatch):
     # Without malloc's per-thread cache, all that is freed leaves the heap's count at once.
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
+    monkeypatch.delenv("OPSMITH_FORK_SERVERS")  # No other test has a use for this one.
     run(sys.executable, "-m", "opsmith", "new", tmp_path / "leak")
     count = "const int64_t count = out.numel();"
     leak = "int* volatile lost = new int[9]; *lost = 0;"

@@ -7,7 +7,7 @@ import torch
 from helpers import replace, write
 
 from opsmith.check import watching
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 from opsmith.scaffold import add_operator, new_project
 
 WAITING = "Watching for changes. Press Ctrl-C to stop.\n"
@@ -18,7 +18,7 @@ def test_each_change_gets_the_verdict_of_a_plain_check(project):
     write(
         project / "opsmith.toml",
         """
-        format = 2
+        format = 3
 
         [python]
         module = "shift"

@@ -168,7 +168,7 @@ def test_the_kernels_of_the_first_tutorials(tmp_path, checker):
         source = re.sub(r"\w+_ops::core\S*", f"lab_ops::core::{name}", source)
         write(
             folder / f"core/{name}.cpp",
-            source.replace("core/kernel.h", f"core/{name}.h"),
+            re.sub(r"core/\w+\.h", f"core/{name}.h", source),
         )
     report = checker.check(folder, until="values")
     assert report.ok, str(report)

@@ -8,8 +8,8 @@ import torch
 
 import opsmith
 from opsmith.build import build_project
-from opsmith.project.description import read_project
 from opsmith.project.dtypes import DTYPES
+from opsmith.project.reading import read_project
 from opsmith.scaffold.syncing import plan_sync
 
 KERNELS = opsmith.cpp_dir("kernels")
@@ -47,7 +47,7 @@ def assert_same(actual, expected):
 
 def test_no_glue_is_edited_or_stale():
     project = read_project(KERNELS)
-    plan = plan_sync(project, project.lock)
+    plan = plan_sync(project)
     assert (plan.files, plan.moves, plan.notes) == ({}, {}, [])
 
 

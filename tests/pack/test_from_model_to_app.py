@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import replace, run, run_python, write
+from helpers import replace, run, run_opsmith, run_python, write
 
 import opsmith
 from opsmith.build import build_project, find_toolchain
@@ -96,10 +96,6 @@ stand_in(xnnpack_backend executorch_backend_xnnpack)
 STRICT = {"CMAKE_COMPILE_WARNING_AS_ERROR": True}
 
 
-def opsmith_command(folder, *words):
-    return run(sys.executable, "-P", "-m", "opsmith", *words, cwd=folder)
-
-
 def from_source():
     return FROM_SOURCE.format(wheel=find_toolchain().wheels["executorch"])
 
@@ -116,7 +112,7 @@ def made(tmp_path_factory):
     write(folder / "house_operators.py", OPERATORS)
     run_python(MODEL, cwd=folder)
     words = ("new", "finder", "--for", "model.pt2", "--import", "house_operators")
-    result = opsmith_command(folder, *words)
+    result = run_opsmith(*words, cwd=folder)
     assert result.returncode == 0, result.stderr
     return folder / "finder", result.stdout
 
@@ -145,8 +141,7 @@ def test_the_project_has_an_operator_for_each_missing_kernel(made):
     )
     assert "max=64" in (project / "finder_ops/model.py").read_text()
     assert (
-        opsmith_command(project, "sync").stdout
-        == "The generated files are up to date.\n"
+        run_opsmith("sync", project).stdout == "The generated files are up to date.\n"
     )
 
 
@@ -257,7 +252,7 @@ add_subdirectory("{opsmith.cpp_dir("aqlm")}" aqlm)
 def test_it_runs_on_arm(packed, require):
     require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "arm-wheel")
     options = {
-        "CMAKE_TOOLCHAIN_FILE": packed / "kernels/cmake/aarch64-linux.cmake",
+        "CMAKE_TOOLCHAIN_FILE": packed / "kernels/generated/cmake/aarch64-linux.cmake",
         "executorch_DIR": fetch_arm_executorch() / "share/cmake",
     }
     build = build_project(packed, targets=["finder_ops_selftest"], options=options)
@@ -268,9 +263,7 @@ def test_it_runs_on_arm(packed, require):
 
 def test_a_folder_that_holds_something_is_refused_at_once(tmp_path):
     kept = write(tmp_path / "notes.txt", "mine")
-    result = opsmith_command(
-        tmp_path, "pack", opsmith.cpp_dir("template"), "--out", "."
-    )
+    result = run_opsmith("pack", opsmith.cpp_dir("template"), "--out", tmp_path)
     assert result.returncode == 2 and "is not empty" in result.stderr
     assert list(tmp_path.iterdir()) == [kept]
 
@@ -283,8 +276,8 @@ def test_nothing_is_written_for_a_wrong_kernel_or_one_that_reaches_outside(tmp_p
     write(tmp_path / "outside.h", "")
     replace(
         project / "core/scaled_add.cpp",
-        "namespace my_ops::core {",
-        '#include "../outside.h"\nnamespace my_ops::core {',
+        "\nnamespace my_ops",
+        '\n#include "../outside.h"\nnamespace my_ops',
     )
     with pytest.raises(
         PackError, match=r"(?s)do not build away from the project.*outside\.h"

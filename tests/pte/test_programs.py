@@ -1,5 +1,4 @@
 import json
-import re
 import runpy
 import sys
 
@@ -38,16 +37,13 @@ def file(tmp_path_factory):
         Model(), (torch.ones(4, 3), image), dynamic_shapes=shapes
     )
     # The template's own function, so that its record and our reader cannot drift apart.
-    source = (opsmith.cpp_dir("template") / "my_ops/export.py").read_text()
+    generated = opsmith.cpp_dir("template") / "my_ops/_generated/exporting.py"
     folder = tmp_path_factory.mktemp("pte")
-    (folder / "export.py").write_text(re.sub(r"from \..*", "", source))
     edge = to_edge_transform_and_lower(
         exported,
         partitioner=[XnnpackPartitioner()],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
-        constant_methods=runpy.run_path(folder / "export.py")["smallest_shapes"](
-            exported
-        ),
+        constant_methods=runpy.run_path(generated)["smallest_shapes"](exported),
     )
     (folder / "my modèl.pte").write_bytes(edge.to_executorch().buffer)
     return folder / "my modèl.pte"

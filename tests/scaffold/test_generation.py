@@ -3,6 +3,7 @@ import keyword
 import random
 import re
 import sys
+import tomllib
 from importlib.resources import files
 
 import pytest
@@ -37,11 +38,33 @@ def test_the_generator_and_the_template_agree(tmp_path, schema):
 
 
 def test_the_checked_in_template_is_what_its_sources_give(tmp_path):
-    """If this fails, edit scaffold/templates or cpp/common, and run `make template`."""
+    """If this fails, edit scaffold/render/templates or cpp/common, and run `make template`."""
     derived = plan_new(tmp_path, Request([TEMPLATE_SCHEMA])).files
-    del derived["CMakeLists.txt"]  # It is its own source.
     stored = {name: (cpp_dir("template") / name).read_text() for name in derived}
-    assert stored == derived | files_of(cpp_dir("common"))
+    assert stored == derived
+
+
+def test_only_the_authors_files_are_outside_the_generated_folders(tmp_path):
+    files = files_of(new_project(tmp_path / "p", dtypes={"x": "float32"}).folder)
+    own = {name for name in files if "generated/" not in name}
+    assert own == {
+        *(".gitignore", "CMakeLists.txt", "README.md", "pyproject.toml"),
+        *(
+            "opsmith.toml",
+            "opsmith.lock",
+            "core/scaled_add.cpp",
+            "tests/test_operator.py",
+        ),
+        *(
+            f"my_ops/{n}.py"
+            for n in ("__init__", "export", "model", "operators/scaled_add")
+        ),
+    }
+    assert tomllib.loads(files["opsmith.toml"]).keys() == {
+        "format",
+        "python",
+        "operators",
+    }
 
 
 @pytest.mark.parametrize(

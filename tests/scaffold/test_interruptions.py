@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import files_of, replace
 
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 from opsmith.scaffold import add_operator, new_project, sync_project
 
 # The children only write files, which no thread of this process can hinder.

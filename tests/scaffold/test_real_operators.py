@@ -14,7 +14,7 @@ from opsmith.scaffold import add_operator, new_project
 
 pytestmark = pytest.mark.slow
 
-STRICT = "[build]\noptions = { CMAKE_COMPILE_WARNING_AS_ERROR = true }"
+STRICT = "[build]\noptions = { CMAKE_COMPILE_WARNING_AS_ERROR = true }\n[python]"
 
 
 def test_drawn_operators_build_and_pass(tmp_path, checker):
@@ -25,7 +25,7 @@ def test_drawn_operators_build_and_pass(tmp_path, checker):
     for number in range(5):
         schema, options = draw_operator(draws, f"_C::op{number}")
         add_operator(tmp_path, schema, **options)
-    replace(tmp_path / "opsmith.toml", "[build]", STRICT)
+    replace(tmp_path / "opsmith.toml", "[python]", STRICT)
     report = checker.check(tmp_path, until="executorch")
     assert report.ok, f"{report}\n{(tmp_path / 'opsmith.toml').read_text()}"
 
@@ -43,7 +43,7 @@ def reported(tmp_path_factory):
     dtypes = {"dtype": "int64", "w": "any", "mix.out": "float32 if narrow else float64"}
     project = new_project(tmp_path_factory.mktemp("reported"), schemas, dtypes=dtypes)
     assert any("is taken" in note for note in project.notes)
-    replace(project.folder / "opsmith.toml", "[build]", STRICT)
+    replace(project.folder / "opsmith.toml", "[python]", STRICT)
     return project.folder
 
 
@@ -72,7 +72,7 @@ def test_pytorchs_own_operator_is_red_until_its_kernel_is_written(reported, chec
     ran = [
         s.operator for s in report.stages if (s.name, s.status) == ("runner", "passed")
     ]
-    assert len(ran) == 6
+    assert len(ran) == 7  # With the model.
 
 
 def test_a_string_argument_is_freed(reported):
@@ -103,6 +103,7 @@ def test_bench_prints_one_document(tmp_path):
         """
         import torch
         print("chatter")
+        reference = lambda x, y, alpha: x + alpha * y
         def samples():
             return [(torch.randn(4), torch.randn(4), 0.5)]
         """,

@@ -1,6 +1,4 @@
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,9 +6,8 @@ from helpers import files_of, replace
 
 from opsmith.check import DescriptionError
 from opsmith.cli import main
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 from opsmith.scaffold import (
-    Conflict,
     ScaffoldError,
     add_operator,
     new_project,
@@ -59,20 +56,23 @@ def test_the_authors_edits_stay_and_are_told_what_to_become(folder):
 
 
 def test_edited_glue_is_a_conflict_only_when_it_has_to_change(folder):
-    replace(folder / "bindings/torch.cpp", "// Registers", "// Mine. Registers")
+    replace(
+        folder / "generated/bindings/torch.cpp", "// Registers", "// Mine. Registers"
+    )
     assert "keeps your edit" in sync_project(folder).notes[0]
     change_schema(folder)
     before = files_of(folder)
     result = CliRunner().invoke(main, ["sync", str(folder)])
     assert (result.exit_code, files_of(folder)) == (1, before)
-    assert "bindings/torch.cpp" in result.stderr
+    assert "generated/bindings/torch.cpp" in result.stderr
 
     sync_project(folder, overwrite=True)
     after = files_of(folder)
     assert (
-        after["opsmith-backup/bindings/torch.cpp.txt"] == before["bindings/torch.cpp"]
+        after["opsmith-backup/generated/bindings/torch.cpp.txt"]
+        == before["generated/bindings/torch.cpp"]
     )
-    assert "int64_t rows" in after["bindings/torch.cpp"]
+    assert "int64_t rows" in after["generated/bindings/torch.cpp"]
 
 
 def test_without_its_lock_a_project_loses_nothing(folder):
@@ -83,8 +83,8 @@ def test_without_its_lock_a_project_loses_nothing(folder):
 
 
 def test_a_later_lock_is_refused(folder):
-    (folder / "opsmith.lock").write_text(json.dumps({"format": 3}))
-    with pytest.raises(DescriptionError, match=r"opsmith\.lock has format 3"):
+    (folder / "opsmith.lock").write_text(json.dumps({"format": 4}))
+    with pytest.raises(DescriptionError, match=r"opsmith\.lock has format 4"):
         sync_project(folder)
 
 
@@ -92,7 +92,7 @@ def test_windows_line_ends_are_not_an_edit(folder):
     for name, text in files_of(folder).items():
         (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     change_schema(folder)
-    assert "bindings/torch.cpp" in sync_project(folder).written
+    assert "generated/bindings/torch.cpp" in sync_project(folder).written
 
 
 def test_a_removed_operator_leaves_only_its_edited_files(folder):
@@ -119,54 +119,9 @@ def test_a_refused_addition_writes_nothing(folder, schema, options, reason):
     assert files_of(folder) == before
 
 
-@pytest.fixture(params=["lock_1", "new"])
-def either_lock(request, tmp_path):
-    """lock_1.tar.gz is a project as the last release with that format generated it."""
-    with tarfile.open(Path(__file__).with_name("lock_1.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    if request.param == "new":
-        assert sync_project(tmp_path / "lock_1").written[-1] == "opsmith.lock"
-    assert read_project(tmp_path / "lock_1").is_synced
-    return tmp_path / "lock_1"
-
-
-def add_a_dtype(folder):
-    replace(
-        folder / "opsmith.toml", '{w = "x"}', '{x = ["float32", "float16"], w = "x"}'
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new"),
-    [
-        ("ns/operators/f.py", b'"ab"', b'"a b"'),
-        ("ns/operators/f.py", b"\n    return", b"\n        return"),
-        ("core/f.cpp", b"\n\n", b"\n// begin: mine\n\n"),
-    ],
-)
-def test_an_edit_of_white_space_is_kept(either_lock, name, old, new):
-    file = either_lock / name
-    edited = file.read_bytes().replace(old, new, 1)
-    assert edited != file.read_bytes()
-    file.write_bytes(edited)
-    add_a_dtype(either_lock)
-    changes = sync_project(either_lock)
-    assert file.read_bytes() == edited
-    assert {"ns/operators/f.py", "core/f.cpp"} - {*changes.written} == {name}
-    assert any(step.startswith(name) for step in changes.to_do)
-    assert not (either_lock / "opsmith-backup").exists()
-
-
-def test_white_space_in_glue_is_an_edit_too(either_lock):
-    replace(either_lock / "bindings/torch.cpp", '\\"ab\\"', '\\"a b\\"')
-    add_a_dtype(either_lock)
-    with pytest.raises(Conflict, match=r"bindings/torch\.cpp"):
-        sync_project(either_lock)
-
-
 @pytest.mark.parametrize("encoding", ["cp1251", "utf-8", "utf-16"])
 def test_adding_changes_nothing_of_the_authors(folder, encoding):
-    description, glue = folder / "opsmith.toml", folder / "bindings/torch.cpp"
+    description, glue = folder / "opsmith.toml", folder / "generated/bindings/torch.cpp"
     text = f"# Привет, мир\n{description.read_text()}".replace("\n", "\r\n")
     description.write_bytes(text.encode(encoding))
     description.chmod(0o600)

@@ -87,9 +87,7 @@ def test_pip_install_makes_the_operator_importable(project, tmp_path):
     assert printed.split() == ["3.0", "site"]
 
 
-def test_both_kernel_targets_survive_in_an_application(
-    project, tmp_path, private_cache
-):
+def test_both_kernel_targets_survive_in_an_application(project, tmp_path):
     write(
         tmp_path / "app/CMakeLists.txt",
         f"""

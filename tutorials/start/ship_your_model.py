@@ -78,8 +78,9 @@ edit(
 # Pack it for an app
 # ------------------
 # ``opsmith pack`` checks the project, and the model too, lowered as ``export.py`` says. It
-# repeats no stage that an earlier check has passed. If all is well, it writes a folder that an app team builds with CMake
-# alone: the program, your kernel's sources, an example, and a self-test.
+# repeats no stage that an earlier check has passed. If all is well, it writes a folder that an
+# app team builds with CMake alone: the program, your kernel's sources, an example, and a
+# self-test.
 
 shell("opsmith pack block --out app", containing="self-test passes")
 shell("ls -C app")

@@ -23,7 +23,7 @@ from opsmith.check.stages import load
 from opsmith.check.stages.export import CallModule
 from opsmith.check.stages.out_variant import lower_call
 from opsmith.check.variations.call import Call, dtype_name
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 
 Timed = Callable[[], object]
 

@@ -15,7 +15,7 @@ from opsmith.check import check
 from opsmith.check.events import LOG_FILE
 from opsmith.check.stages import build
 from opsmith.errors import OpsmithError
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 from opsmith.system.processes import describe_exit, process_group
 
 _LOG_LINES = 10

@@ -23,12 +23,8 @@ from opsmith.check.report import FAILED, NOT_RUN, PASSED, Report, Stage
 from opsmith.check.reuse.passes import Passes, installation
 from opsmith.check.stages import build, toolchain
 from opsmith.errors import OpsmithError
-from opsmith.project.description import (
-    Description,
-    DescriptionError,
-    Project,
-    read_project,
-)
+from opsmith.project.description import Description, DescriptionError, Project
+from opsmith.project.reading import read_project
 from opsmith.system.forking import ForkServers
 from opsmith.system.paths import cache_dir, remove_unused
 
@@ -212,7 +208,7 @@ class _Check:
                 ):
                     results.close()
                     run = next(run for run in runs if stage in run.stages)
-                    yield self._located(stage, run)
+                    stage = self._located(stage, run)
                 yield stage
 
     def _start(self, job: Job, suspect: Path | None = None) -> Run:

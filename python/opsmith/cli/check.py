@@ -16,7 +16,8 @@ from opsmith.check.report import FAILED, NOT_RUN, PASSED
 from opsmith.cli.examples import Command
 from opsmith.cli.status import FAULT, refusing_bad_input
 from opsmith.errors import OpsmithError
-from opsmith.project.description import MODEL, description_file, read_project
+from opsmith.project.description import MODEL
+from opsmith.project.reading import description_file, read_project
 
 if TYPE_CHECKING:
     from rich.console import Console

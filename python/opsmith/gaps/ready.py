@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from opsmith.project.description import read_project
 from opsmith.project.entry import Entry
+from opsmith.project.reading import read_project
 from opsmith.system.paths import cpp_dir
 
 PACKAGE = "ready_ops"

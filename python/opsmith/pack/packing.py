@@ -16,7 +16,8 @@ from opsmith.build import BuildError, build_project
 from opsmith.check import Checker, Report, Stage
 from opsmith.errors import OpsmithError
 from opsmith.pack.contents import frame, kernel_sources
-from opsmith.project.description import Project, read_project
+from opsmith.project.description import Project
+from opsmith.project.reading import read_project
 from opsmith.scaffold import ScaffoldError
 from opsmith.scaffold.files import require_empty, write_new
 from opsmith.system.paths import cache_dir

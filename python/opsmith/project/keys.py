@@ -21,8 +21,9 @@ Keys = Mapping[str, CoreSchema]
 
 def must(demand: str, *choices: CoreSchema) -> CoreSchema:
     """Accept any of ``choices``, and otherwise say that the value must do as demanded."""
-    return schemas.union_schema(
-        list(choices), custom_error_type="must", custom_error_message=f"must {demand}"
+    either = schemas.union_schema(list(choices))
+    return schemas.custom_error_schema(
+        either, "must", custom_error_message=f"must {demand}"
     )
 
 

@@ -9,14 +9,9 @@ from typing import TYPE_CHECKING
 from opsmith.build import BuildError
 from opsmith.build.project import require_usable_path
 from opsmith.project.contents import BACKUP_FOLDER
-from opsmith.project.description import (
-    FILE_NAME,
-    Project,
-    description_file,
-    parse_project,
-    read_project,
-)
+from opsmith.project.description import FILE_NAME, Project
 from opsmith.project.entry import Entry
+from opsmith.project.reading import description_file, parse_project, read_project
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import (
     files_in,

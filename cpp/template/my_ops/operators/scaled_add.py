@@ -1,7 +1,7 @@
 """my_ops::scaled_add in plain PyTorch, and valid calls of it.
 
-Tracing learns the results' shapes by running the reference on tensors without values. If
-it has to read them, add a function `fake` with the same parameters that does not.
+Tracing learns the results' shapes by running the reference on tensors without values.
+If it has to read them, add a function `fake` with the same parameters that does not.
 """
 
 from typing import Any

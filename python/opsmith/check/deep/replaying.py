@@ -19,7 +19,8 @@ from opsmith.check.context.subject import Subject
 from opsmith.check.deep import recording
 from opsmith.check.faults import DoesNotApply
 from opsmith.check.variations.call import Call, Kind
-from opsmith.project.description import Description, read_project
+from opsmith.project.description import Description
+from opsmith.project.reading import read_project
 from opsmith.project.schema import arguments_of
 from opsmith.system.paths import cpp_dir
 

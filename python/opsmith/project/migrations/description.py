@@ -7,7 +7,7 @@ import tomlkit
 
 from opsmith.project.keys import FORMAT
 from opsmith.project.layout import implied_keys
-from opsmith.project.migrations.reading import ABSENT, format_of, is_flat
+from opsmith.project.migrations.tables import ABSENT, format_of, is_flat
 from opsmith.project.source import Source
 from opsmith.system.text import with_unix_line_ends
 

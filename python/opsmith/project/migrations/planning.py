@@ -12,9 +12,9 @@ from opsmith.project.entry import Entry
 from opsmith.project.layout import GENERATED, GENERATED_MODULES
 from opsmith.project.lock import Lock, content_digest
 from opsmith.project.migrations import description, merging, recognizing, references
-from opsmith.project.migrations.reading import format_of, is_flat
 from opsmith.project.migrations.recognizing import Render, as_text, loose_digest
 from opsmith.project.migrations.references import FLAT_KERNEL
+from opsmith.project.migrations.tables import format_of, is_flat
 from opsmith.project.operator import OperatorName
 from opsmith.project.source import Source
 
@@ -139,7 +139,7 @@ class _Planner:
             "pyproject.toml",
             "tests/test_operator.py",
         )
-        for name in (*first, f"{self.package}/export.py"):
+        for name in (*first, ".gitignore", f"{self.package}/export.py"):
             if recognizing.is_first_file(
                 content := self._read(name) or b"", self.package
             ):
@@ -295,6 +295,8 @@ class _Planner:
             self.migration.retired.add(files[role])
             self.migration.doubtful.update([files[role]] * (role not in drafts))
         self._require_free(self.module)
+        for role in kept:
+            self.drafts.pop(files[role], None)
         if kept:
             texts[self.module] = merged or merging.forwarding(kept, self.package)
         return dict.fromkeys(gone, f"operators.{self.stem}")

@@ -22,7 +22,7 @@ _FIRST_FILES = {
     *("82c008f40a1b139c", "93452d7674017491", "e58b025175885f83", "fad99fe393f294fc"),
     *("46f6fc845a66c3a1", "b4de533e0634e594", "bc1b8fa13f621187", "e0556c845b0a9088"),
     *("1405d56f897a4235", "1a56a90a926eb4d9", "5bca63cac9ddb780", "e35168c0e98d6631"),
-    *("2f2872d5ed8dc347", "b09e2e17788aa32e", "ecb72f46e8cc27a5"),
+    *("2f2872d5ed8dc347", "b09e2e17788aa32e", "ecb72f46e8cc27a5", "0a54556ea27b1693"),
 }
 # The same for format 1's glue, as loose digests.
 FORMAT_1_GLUE = {
@@ -43,6 +43,8 @@ FORMAT_1_GLUE = {
     **dict.fromkeys(("bindings/torch.cpp", "bindings/executorch.cpp", "core/kernel.h")),
 }
 _FORMAT_1_PACKAGE = "554a286a911b40cb"
+# A first draft's docstring as it is today, and as it was.
+_REWRAPPED = ("values.\nIf it has", "values. If\nit has")
 _BLANKS_AND_MARKERS = re.compile(
     r"^[ \t]*(?://|#) (?:begin|end): \S+$|\s|\ufeff", re.MULTILINE
 )
@@ -100,7 +102,7 @@ def is_format_1_glue(name: str, text: str, today: str, package: str, stem: str) 
         return loose_digest(unnamed) == _FORMAT_1_PACKAGE
 
     def code(text: str) -> str:
-        ignored = r'//.*|using (?:support::\w+|namespace support);|#include "(?:support|core)/\w+\.h"'
+        ignored = r'//.*|using (?:namespace )?support.*|#include "(?:support|core)/.*'
         if name.endswith(".py"):
             ignored = r"#.*|^def \w+"
             text = text.partition("import torch")[2]
@@ -117,7 +119,8 @@ def is_format_1_glue(name: str, text: str, today: str, package: str, stem: str) 
 def rendered_as_locked(project: Project, render: Render) -> Mapping[str, str]:
     """Render the operators as lock 1 has them, since opsmith.toml may have changed."""
     with contextlib.suppress(OpsmithError, LookupError, ValueError):
-        return render([_locked_entry(project, one) for one in project.lock.operators])
+        files = render([_locked_entry(project, one) for one in project.lock.operators])
+        return {name: text.replace(*_REWRAPPED) for name, text in files.items()}
     return {}
 
 

@@ -44,9 +44,9 @@ def run(*command, env=None, timeout=600, **options):
     )
 
 
-def run_forked(code, *arguments, cwd=".", env=None, timeout=600):
+def run_forked(code, *arguments, after=(), cwd=".", env=None, timeout=600):
     """Do as `python -c` would, in a fork that has the slow imports which the code names."""
-    after = SLOW_IMPORTS[: 2 if "executorch" in code or "opsmith.cli" in code else 1]
+    after = after or SLOW_IMPORTS[: 2 if "executorch" in code else 1]
     argv = ["-c", *map(str, arguments)]
     start = (
         f"import sys; sys.argv = {argv!r}; sys.path.insert(0, ''); exec({code!r}, {{}})"
@@ -69,9 +69,8 @@ def run_forked(code, *arguments, cwd=".", env=None, timeout=600):
 
 def run_opsmith(*words, **options):
     """Run a command that would import ExecuTorch, in a process that already has."""
-    return run_forked(
-        "from opsmith.cli import main; main(prog_name='opsmith')", *words, **options
-    )
+    code = "from opsmith.cli import main; main(prog_name='opsmith')"
+    return run_forked(code, *words, after=SLOW_IMPORTS, **options)
 
 
 def run_python(code, *arguments, fresh=False, **options):

@@ -11,7 +11,7 @@ from helpers import files_of, replace, write
 
 from opsmith.check import DescriptionError
 from opsmith.pack import PackError, pack
-from opsmith.project.description import read_project
+from opsmith.project.reading import read_project
 from opsmith.scaffold import Conflict, add_operator, new_project, sync_project
 
 TOP = "my_ops::top(Tensor x, Scalar k) -> Tensor kept"

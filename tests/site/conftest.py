@@ -1,13 +1,17 @@
 """A site with one C++ function and one tutorial, for tests to break."""
 
 import json
-import sys
 import textwrap
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ROOT, run, write
+from helpers import ROOT, run_forked, write
 
+SPHINX_IMPORTS = (
+    *("sphinx.cmd.build", "sphinx.builders.html", "sphinx.builders.latex"),
+    *("sphinx.domains.c", "sphinx.domains.cpp", "sphinx.domains.python"),
+    *("sphinx_gallery.gen_gallery", "matplotlib.pyplot"),
+)
 TUTORIAL = '''
 """
 Adding
@@ -84,9 +88,11 @@ class Site:
         return write(self.root / f"tutorials/basics/{name}.py", script)
 
     def build(self, env=None, **settings):
-        result = run(
-            *(sys.executable, "-m", "sphinx", "-W", "-c", ".", "source", "_build/html"),
+        result = run_forked(
+            "import sys, sphinx.cmd.build as build; sys.exit(build.main(sys.argv[1:]))",
+            *("-W", "-c", ".", "source", "_build/html"),
             *(f"-Dtutorial_{name}={value}" for name, value in settings.items()),
+            after=SPHINX_IMPORTS,
             cwd=self.root,
             env={"NO_COLOR": "1", **(env or {})},
         )
@@ -124,5 +130,7 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path, private_cache):
+def site(tmp_path, tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.getbasetemp() / "caché of sites"
+    monkeypatch.setenv("OPSMITH_CACHE", str(cache))
     return Site(tmp_path / "my sïte")

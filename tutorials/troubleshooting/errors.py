@@ -93,7 +93,7 @@ def before(file, place, text):
 
 
 def building(key):
-    return before(DESCRIPTION, "[[operators]]", f"[build]\n{key}\n\n")
+    return before(DESCRIPTION, "[python]", f"[build]\n{key}\n\n")
 
 
 def make(edits):

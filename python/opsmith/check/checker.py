@@ -179,9 +179,9 @@ class _Check:
         jobs: list[Job],
         passes: Passes,
     ) -> Generator[Stage, None, None]:
-        due, runs = [], list[Run]()
+        due, runs, timeout = [], list[Run](), self.launcher.timeout
         for job in jobs:
-            if stages := not self.is_fresh and passes.recall(job):
+            if stages := not self.is_fresh and passes.recall(job, timeout):
                 known |= {(stage.name, stage.operator): stage for stage in stages}
                 self._hand_over(passes.kept(job))
             else:
@@ -194,7 +194,7 @@ class _Check:
 
         def on_pass(run: Run) -> None:
             self._hand_over(run.folder / KEPT_FOLDER)
-            passes.save(run.job, run.stages, run.folder, run.started_ns)
+            passes.save(run.job, run.stages, run.folder, run.started_ns, timeout)
 
         self.launcher.prepare(due)
         with contextlib.closing(

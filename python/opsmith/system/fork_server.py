@@ -7,10 +7,12 @@ import json
 import os
 import pkgutil
 import select
+import shutil
 import signal
 import socket
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any, NoReturn
 
 _POLL_SECONDS = 0.01
@@ -104,6 +106,7 @@ def _end_with(lifeline: str) -> None:
         os.read(pipe, 1)
         if os.getppid() == server:
             os.kill(server, signal.SIGKILL)
+        shutil.rmtree(Path(lifeline).parent, ignore_errors=True)
         os._exit(0)
     os.close(pipe)
 

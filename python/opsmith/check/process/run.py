@@ -45,7 +45,7 @@ class Launcher:
 
     @property
     def identity(self) -> list[object]:
-        return [self.installation, self.timeout, preloading([GUARD], {})]
+        return [self.installation, preloading([GUARD], {})]
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         if jobs:

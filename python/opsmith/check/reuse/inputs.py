@@ -5,7 +5,6 @@ import functools
 import os
 import re
 import site
-import stat
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -37,8 +36,9 @@ _IMPORTABLE = re.compile(r"\.(pyc?|so|dist-info|egg-info)$")
 class Files:
     """One check's view of the files. Each is looked at once."""
 
-    def __init__(self, built: Mapping[str, str | None]) -> None:
+    def __init__(self, project: Path, built: Mapping[str, str | None]) -> None:
         """``built`` names the folders that are elsewhere in each check."""
+        self._project = project
         self._built = {f"<{name}>": path for name, path in built.items() if path}
         self._state = functools.cache(_state)
 
@@ -62,21 +62,18 @@ class Files:
             *_NOT_FILES,
             *(e.subject for e in entries if e.kind == IGNORED),
         ]
-        prefixes = tuple({f"{folder}/" for folder in ignored})
+        # A cache's variable may name a folder as wide as /tmp.
+        prefixes = tuple(
+            {f"{f}/" for f in ignored if not self._project.is_relative_to(f)}
+        )
         inputs = {}
         for kind, seen, path in _uses(entries):
             name = self._name(path, prefixes)
             if name is None:
                 continue
-            # A write between these two would show in the second.
-            state = inputs[kind + name] = _state(kind, path)
-            if kind == SEARCHED and not path.startswith(_INSTALLED):
-                times = (stamp(f"{path}/{each}").split()[-1] for each in _modules(path))
-                if any(time == ABSENT or int(time) > started_ns for time in times):
-                    return None
-            elif seen != stamp(path) and (
-                seen == ABSENT or not state.endswith("other")
-            ):
+            # In this order, so that a write between the two shows.
+            inputs[kind + name] = _state(kind, path)
+            if _has_changed(kind, path, seen, started_ns):
                 return None
         return inputs
 
@@ -107,6 +104,23 @@ def _uses(entries: Iterable[Entry]) -> set[Entry]:
     return uses
 
 
+def _has_changed(kind: str, path: str, seen: str, started_ns: int) -> bool:
+    """Tell whether a path is no longer as it was when a job used it."""
+    if (now := stamp(path)) == seen:
+        return False
+    if ABSENT in (now, seen):
+        return True
+    if kind == SEARCHED:
+        times = (stamp(f"{path}/{name}").split()[-1] for name in _modules(path))
+        return any(time == ABSENT or int(time) > started_ns for time in times)
+    return _has_content(kind, Path(path))
+
+
+def _has_content(kind: str, path: Path) -> bool:
+    """Of a device, or a folder that was not listed, all that counts is that it is there."""
+    return path.is_file() or (kind != PROBED and path.is_dir())
+
+
 def _state(kind: str, path: str) -> str:
     link = ""
     with contextlib.suppress(OSError):
@@ -115,10 +129,9 @@ def _state(kind: str, path: str) -> str:
         status = Path(path).stat()
     except OSError:
         return link + ABSENT
-    is_folder = stat.S_ISDIR(status.st_mode)
-    if not stat.S_ISREG(status.st_mode) and (kind == PROBED or not is_folder):
-        return f"{link}{stat.S_IFMT(status.st_mode)} other"
-    if is_folder:
+    if not _has_content(kind, Path(path)):
+        return f"{link}present"
+    if Path(path).is_dir():
         return link + value_digest(_modules(path) if kind == SEARCHED else _names(path))
     if status.st_size > _LARGE_BYTES or path.startswith(_INSTALLED):
         return link + stamp(path)

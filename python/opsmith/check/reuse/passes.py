@@ -56,12 +56,14 @@ class Passes:
         """:param circumstances: All else that a result may depend on, as JSON values."""
         self._folder = cache_dir() / "passes" / value_digest(str(file))
         self._products = products
-        self._files = Files({"build": products.folder, "packages": products.packages})
+        self._files = Files(
+            file.parent, {"build": products.folder, "packages": products.packages}
+        )
         environment = job_environment()
         environment.pop(LOGS_VARIABLE, None)
         self._shared = value_digest([circumstances, environment, platform.uname()[:5]])
 
-    def recall(self, job: Job) -> list[Stage] | None:
+    def recall(self, job: Job, timeout: float) -> list[Stage] | None:
         """Return the job's stages, if they passed on all that it would read now."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads(self._file(job).read_bytes())
@@ -70,9 +72,8 @@ class Passes:
                 Stage(**found[step] | {"untried": tuple(found[step]["untried"])})
                 for step in job.steps
             ]
-            if record["key"] == self._key(job) and self._files.are_unchanged(
-                record["inputs"]
-            ):
+            is_same = record["key"] == self._key(job) and record["timeout"] <= timeout
+            if is_same and self._files.are_unchanged(record["inputs"]):
                 self._folder.touch()
                 return stages
         return None
@@ -87,7 +88,12 @@ class Passes:
         shutil.rmtree(self.kept(job), ignore_errors=True)
 
     def save(
-        self, job: Job, stages: Sequence[Stage], folder: Path, started_ns: int
+        self,
+        job: Job,
+        stages: Sequence[Stage],
+        folder: Path,
+        started_ns: int,
+        timeout: float,
     ) -> None:
         """Keep the pass of the job that ran in ``folder``, if its inputs are known."""
         ignored = [str(cache_dir() / name) for name in _DERIVED]
@@ -106,6 +112,8 @@ class Passes:
             reused = (dataclasses.replace(s, seconds=0.0, reused=True) for s in stages)
             record = {
                 "key": self._key(job),
+                # It passes under any limit that it passed under, or came in below.
+                "timeout": min(timeout, max(stage.seconds for stage in stages)),
                 "inputs": inputs,
                 "stages": list(map(dataclasses.asdict, reused)),
             }

@@ -93,6 +93,8 @@ class Session:
         lines = [*self.loaded.script, *self.prelude]
         if data is not None:
             if data is not self.loaded.saved:
+                # Writing over a file would make ext4 wait for the disk.
+                (self.folder / DATA_FILE).unlink(missing_ok=True)
                 torch.save(data, self.folder / DATA_FILE)
                 self.loaded.saved = data
             lines.append(

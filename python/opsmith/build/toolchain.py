@@ -38,9 +38,9 @@ class Toolchain:
         places = {f"{name} folder": str(path) for name, path in self.wheels.items()}
         return {
             "CXX": shlex.join(self.compiler),
+            **self.versions,
             # A wrapper may change what it passes on, and still give the same version.
             "compiler file": f"{compiler.st_size} {compiler.st_mtime_ns}",
-            **self.versions,
             **self.flags,
         } | places
 

@@ -6,8 +6,6 @@ import shutil
 import time
 from pathlib import Path
 
-import platformdirs
-
 from opsmith.errors import OpsmithError
 
 
@@ -26,6 +24,8 @@ def cpp_dir(project: str) -> Path:
 
 def cache_dir() -> Path:
     """Return ``$OPSMITH_CACHE``, or else the user's cache folder for Opsmith."""
+    import platformdirs  # Not at the top, so that a fork server starts with the least.
+
     chosen = os.environ.get("OPSMITH_CACHE") or platformdirs.user_cache_dir("opsmith")
     return Path(chosen).expanduser().resolve()
 

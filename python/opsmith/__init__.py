@@ -3,13 +3,8 @@
 Importing this package loads neither PyTorch nor ExecuTorch.
 """
 
-import sys
-
-from opsmith._moved import MovedModules
 from opsmith.errors import OpsmithError
 from opsmith.system.paths import cpp_dir
 
 __version__ = "0.1.0"
 __all__ = ["OpsmithError", "__version__", "cpp_dir"]
-
-sys.meta_path.append(MovedModules())

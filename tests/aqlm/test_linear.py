@@ -220,11 +220,8 @@ def test_the_operator_checks_its_own_arguments(position, value, message):
         torch.ops.opsmith.aqlm_linear(*arguments)
 
 
-@pytest.mark.parametrize(
-    "variable", ["OPSMITH_AQLM_INSTRUCTION_SET", "OPSMITH_AQLM_PATH"]
-)
-def test_an_unknown_instruction_set_is_refused(monkeypatch, variable):
-    monkeypatch.setenv(variable, "sse9")
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("OPSMITH_AQLM_INSTRUCTION_SET", "sse9")
     with pytest.raises(
         RuntimeError, match=r"no instruction set 'sse9'; choose .*'portable'"
     ):

@@ -136,7 +136,6 @@ void run_halves(const Plan& plan, const Call& call, Range parts, float* scratch,
 
 std::string_view instruction_set_from_environment() {
   const char* name = std::getenv("OPSMITH_AQLM_INSTRUCTION_SET");
-  if (!name) name = std::getenv("OPSMITH_AQLM_PATH");  // Its name in earlier releases.
   return name ? name : "";
 }
 

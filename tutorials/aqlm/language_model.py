@@ -8,14 +8,13 @@ Python.
 
 You will quantize SmolLM2-135M-Instruct, export it, and have it answer a question, in a
 C++ program and in ExecuTorch's own LLM runner. Then you will see what four bits cost this
-model, and what two do to it. The page takes several minutes to run, most of them in
-quantizing.
+model. The page takes several minutes to run, most of them in quantizing.
 """
 
 # sphinx_gallery_order = 4
 # sphinx_gallery_after = "aqlm/additive_quantization"
 # sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
-# sphinx_gallery_time_limit = 2400
+# sphinx_gallery_time_limit = 1500
 
 # %%
 # Quantize
@@ -155,9 +154,18 @@ print(f"all {len(answer)} tokens agree")
 # ``--precision fast``, which rounds the kernel's lookup tables to bytes. Where two tokens
 # are almost equally likely, it may then choose the other one. So we only require that the
 # reference finds each chosen token at least half as likely as its own first choice.
+# This time we call the Python function behind ``opsmith aqlm export``.
 
-options += ("--precision", "fast", "--llm-runner")
-run("opsmith", "aqlm", "export", "smol-8x4", "smol.pte", *options)
+from opsmith.aqlm.deployment import export
+
+export(
+    "smol-8x4",
+    "smol.pte",
+    context=256,
+    precision="fast",
+    llm_runner=True,
+    overwrite=True,
+)
 answer, _ = generate("smol.pte")
 print(tokenizer.decode(answer))
 
@@ -169,11 +177,11 @@ assert (chances[range(len(answer)), answer] > chances.amax(dim=1) / 2).all()
 # Generate as an app does
 # -----------------------
 # A chat app on Android or iOS can call ExecuTorch's *LLM runner*, which takes text and
-# returns text. ``--llm-runner`` exported our model with the input shape that this runner
-# sends, and wrote the tokenizer file that it loads. Here is the same runner, through its
-# Python binding. We give it the prompt with the model's *chat template* already applied,
-# which marks where each speaker's turn begins. It prints the text as it comes, and then
-# its own timings.
+# returns text. ``llm_runner=True``, or ``--llm-runner``, exports a model with the input
+# shape that this runner sends, and writes the tokenizer file that it loads. Here is the
+# same runner, through its Python binding. We give it the prompt with the model's *chat
+# template* already applied, which marks where each speaker's turn begins. It prints the
+# text as it comes, and then its own timings.
 
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 
@@ -205,21 +213,8 @@ assert refused.returncode == 2 and "context of 256" in refused.stderr
 # the cache is not stored in it. The cache does take memory at run time, and
 # ``--cache-bits 16`` halves that.
 #
-# What it cost, and what two bits do
-# ----------------------------------
-# AQLM is known for two bits a weight, so let us try that as well, with the scheme 4x4.
-# This time we call the Python function behind ``opsmith aqlm quantize``.
-
-from opsmith.aqlm.quantization import quantize
-
-quantize(MODEL, "smol-4x4", "4x4", overwrite=True)
-models = {
-    "float32": load_dense(MODEL, torch.float32),
-    "8x4": load("smol-8x4", precision="fast"),
-    "4x4": load("smol-4x4", precision="fast"),
-}
-
-# %%
+# What it cost
+# ------------
 # *Perplexity* measures how well a model predicts a text, and lower is better. A
 # perplexity of 10 means that the model is as unsure of each next token as if it were
 # choosing among 10 equally likely ones. Our text is the language reference that ships
@@ -232,12 +227,16 @@ import matplotlib.pyplot as plt
 from opsmith.aqlm.evaluation import perplexity
 from opsmith.aqlm.text import token_windows
 
+models = {
+    "float32": load_dense(MODEL, torch.float32),
+    "8x4": load("smol-8x4", precision="fast"),
+}
 windows = token_windows(tokenizer, "\n".join(topics.values()), 512, 4, spread=True)
 scores = {name: perplexity(each, windows) for name, each in models.items()}
-assert scores["float32"] < scores["8x4"] < 1.25 * scores["float32"] < scores["4x4"]
+assert scores["float32"] < scores["8x4"] < 1.25 * scores["float32"]
 
-figure, axes = plt.subplots(figsize=(4.6, 2.4), layout="constrained")
-colors = ["#8c959f", "#e08a00", "#e08a00"]
+figure, axes = plt.subplots(figsize=(4.6, 1.9), layout="constrained")
+colors = ["#8c959f", "#e08a00"]
 axes.bar_label(
     axes.barh(list(scores), scores.values(), color=colors), fmt="%.1f", padding=3
 )
@@ -247,7 +246,7 @@ axes.invert_yaxis()
 plt.show()
 
 # %%
-# The C++ program reports its own speed. We run it before the three PyTorch models,
+# The C++ program reports its own speed. We run it before the two PyTorch models,
 # because PyTorch's threads keep the CPU busy for a while after their work is done.
 
 # sphinx_gallery_alone = True
@@ -264,18 +263,19 @@ for name, each in models.items():
 Table(["Model", "MB in memory", "Perplexity"], rows)
 
 # %%
-# The quantized models are larger in PyTorch than as a ``.pte`` file, because PyTorch
-# keeps the embedding in float32. Now read the answers.
+# The quantized model is larger in PyTorch than as a ``.pte`` file, because PyTorch keeps
+# the embedding in float32. Now read the answers.
 
 for name, text in answers.items():
     print(f"{name}: {text!r}\n")
 
 # %%
-# Four bits cost little. Two bits cost a great deal: one short answer may still read well,
-# but the perplexity shows what is lost. A model this small has little redundancy to
-# spare. The AQLM paper's two-bit results are for models of seven billion weights and
-# more, fine-tuned on GPUs. Nor do two bits halve the file, since the embedding stays as
-# it was. If you need a model this small, use 8x4.
+# Four bits cost little. AQLM is known for two bits a weight, which ``--scheme 4x4`` gives,
+# but a model this small has little redundancy to spare. At two bits one short answer may
+# still read well, while the perplexity is far higher, as the figures in
+# :doc:`/reference/language-models` show. The AQLM paper's two-bit results are for models
+# of seven billion weights and more, fine-tuned on GPUs. Nor do two bits halve the file,
+# since the embedding stays as it is. For a model this small, use 8x4.
 #
 # For your own model
 # ------------------

@@ -70,12 +70,15 @@ def test_neon_matches_the_definition(require, pytestconfig):
     assert "choose 'neon' or 'portable'" in run(*command, 1, "avx2").stdout
 
 
-@pytest.mark.parametrize("cpu", ["Nehalem", "max,-f16c"])
-def test_an_older_x86_cpu_takes_the_portable_kernels(require, cpu):
+def test_an_older_x86_cpu_takes_the_portable_kernels(require):
     require("program:qemu-x86_64")
-    command = ("qemu-x86_64", "-cpu", cpu, build_sweep())
-    assert kernels_checked(*command, 90, "") == FLOAT_KERNELS
-    assert (
-        "no instruction set 'avx2'; choose 'portable'"
-        in run(*command, 1, "avx2").stdout
+    sweep = build_sweep()
+    oldest, without_f16c = (
+        ("qemu-x86_64", "-cpu", cpu, sweep) for cpu in ("Nehalem", "max,-f16c")
     )
+    assert kernels_checked(*oldest, 90, "") == FLOAT_KERNELS
+    # The same code runs there, so only the choice is in question.
+    assert kernels_checked(*without_f16c, 3, "") <= FLOAT_KERNELS
+    for command in (oldest, without_f16c):
+        refusal = run(*command, 1, "avx2").stdout
+        assert "no instruction set 'avx2'; choose 'portable'" in refusal

@@ -80,6 +80,15 @@ def program(tmp_path_factory):
     return export(folder, folder / "model.pte", context=40)
 
 
+@pytest.fixture(scope="module")
+def longer(generator, program, tmp_path_factory):
+    """The same model with all of its context, and an end token that it does write."""
+    folder = quantized_model(tmp_path_factory.mktemp("longer"))
+    end = generated(generator, program, "--ignore-eos", 5)[3]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [end]}))
+    return export(folder, folder / "model.pte", context=128)
+
+
 def greedy(model, prompt, count):
     ids = list(prompt)
     for _ in range(count):
@@ -129,10 +138,9 @@ def test_a_cache_of_16_bits_loses_only_its_rounding(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cache_is_written_in_place_and_not_stored(program):
+def test_the_cache_is_written_in_place_and_not_stored(program, longer):
     operators = pte.describe(program)["forward"].operators
     assert not any("copy" in name and "select" not in name for name in operators)
-    longer = export(program.parent, program.with_name("longer.pte"), context=128)
     assert longer.stat().st_size < program.stat().st_size + 1000
 
 
@@ -153,7 +161,7 @@ def test_ids_may_come_as_python_prints_them(generator, program):
 
 
 def test_generation_stops_at_the_context_and_at_an_end_token(
-    generator, program, checkpoint
+    generator, program, longer
 ):
     result = run(generator, program, "--ignore-eos", *range(38))
     assert len(result.stdout.split()) == 3
@@ -162,11 +170,7 @@ def test_generation_stops_at_the_context_and_at_an_end_token(
     assert "cpuinfo" not in result.stderr
 
     free = generated(generator, program, "--ignore-eos", 5)
-    (checkpoint / "generation_config.json").write_text(
-        json.dumps({"eos_token_id": [free[3]]})
-    )
-    file = export(checkpoint, checkpoint / "m.pte")
-    assert generated(generator, file, 5) == free[: free.index(free[3]) + 1]
+    assert generated(generator, longer, 5) == free[: free.index(free[3]) + 1]
 
 
 @pytest.mark.parametrize(

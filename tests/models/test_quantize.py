@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -61,8 +62,8 @@ def finished(dense, tmp_path_factory):
     )
 
 
-@pytest.fixture
-def starting_codebooks_trained_once(monkeypatch):
+@pytest.fixture(scope="module", autouse=True)
+def starting_codebooks_trained_once():
     """They are most of a tiny model's time, and only the scheme and seed decide them."""
     trained = {}
 
@@ -72,11 +73,11 @@ def starting_codebooks_trained_once(monkeypatch):
             trained[key] = generic_codebooks(scheme, generator)
         return trained[key].clone()
 
-    monkeypatch.setattr("opsmith.aqlm.quantization.run.generic_codebooks", remembered)
+    with mock.patch("opsmith.aqlm.quantization.run.generic_codebooks", remembered):
+        yield
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("starting_codebooks_trained_once")
 def test_stock_transformers_gives_the_same_logits_for_each_family(tmp_path):
     families = (*FAMILIES, *NEWER_FAMILIES, "starcoder2", "gpt_neox")
     schemes = dict.fromkeys(families, "4x8") | {"llama-narrow": "8x4"}
@@ -97,7 +98,8 @@ def test_stock_transformers_gives_the_same_logits_for_each_family(tmp_path):
                 torch.save(model(torch.arange(4, 260, 7)[None]).logits, f"{folder}.pt")
         """,
         *tmp_path.glob("*-aqlm"),
-        env={"NUMBA_NUM_THREADS": "1"},  # On more, its kernel races.
+        # Its kernel is compiled again for each shape, and races on several threads.
+        env={"NUMBA_DISABLE_JIT": "1"},
     )
     for name in schemes:
         ours = load(tmp_path / f"{name}-aqlm")(IDS).logits
@@ -142,13 +144,6 @@ def test_more_bits_more_effort_and_fitting_text_each_help(dense, text, tmp_path)
     assert error("6x4") < plain
     fitted = error(SCHEME, calibration=text)
     assert error(SCHEME, calibration=text, effort="full") < fitted < plain
-
-
-@pytest.mark.slow
-def test_the_seed_decides_the_bytes(dense, finished, tmp_path):
-    same = quantize(dense, tmp_path / "same", SCHEME, effort="full")
-    other = quantize(dense, tmp_path / "other", SCHEME, effort="full", seed=1)
-    assert weights(same) == weights(finished) != weights(other)
 
 
 @pytest.mark.slow
@@ -197,6 +192,7 @@ def test_sampled_text_is_reused_only_for_the_same_model_and_seed(
     assert samples(dense, "after damage")
 
     assert samples(dense, "reseeded", seed=1)
+    assert weights(tmp_path / "reseeded") != weights(tmp_path / "first")
     edited = shutil.copytree(dense, tmp_path / "edited")
     (edited / "chat_template.jinja").write_text("{{ messages[0].content }}")
     assert samples(edited, "other template")

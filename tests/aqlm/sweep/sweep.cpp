@@ -28,6 +28,20 @@ size_t size_of(FloatType type) {
   return type == FloatType::Float32 ? 4 : 2;
 }
 
+// The definition's inner loops are not under test, and would take most of the time.
+#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+template <typename Float>
+UNCHECKED void add(double* sums, double factor, const Float* values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += factor * values[i];
+}
+
+UNCHECKED double dot(const double* left, const float* right, int64_t count) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
 // Random multiples of 1/128, which all three types hold exactly.
 struct Tensor {
   explicit Tensor(Shape shape)
@@ -88,35 +102,36 @@ struct Case {
     return bytes;
   }
 
-  double weight(int64_t output, int64_t input) const {
+  // The weights that one output multiplies its inputs by.
+  std::vector<double> weights(int64_t output) const {
+    std::vector<double> sums(inputs);
     const int64_t row = output / out_group;
-    double sum = 0;
-    for (int64_t book = 0; book < books; ++book) {
-      const int64_t column = input / in_group * per_group + book / per_byte;
-      const int64_t at =
-          ((column / 16 * blocks + row / 32) * 16 + column % 16) * 32 + row % 32;
-      const int64_t code =
-          code_bytes == 1 ? codes[at] : codes[2 * at] | codes[2 * at + 1] << 8;
-      const int64_t entry = book * entries + (code >> book % per_byte * 4) % entries;
-      sum += codebooks.values[(entry * out_group + output % out_group) * in_group +
-                              input % in_group];
+    for (int64_t group = 0; group < groups; ++group) {
+      for (int64_t book = 0; book < books; ++book) {
+        const int64_t column = group * per_group + book / per_byte;
+        const int64_t at =
+            ((column / 16 * blocks + row / 32) * 16 + column % 16) * 32 + row % 32;
+        const int64_t code =
+            code_bytes == 1 ? codes[at] : codes[2 * at] | codes[2 * at + 1] << 8;
+        const int64_t entry = book * entries + (code >> book % per_byte * 4) % entries;
+        add(&sums[group * in_group], scales.values[row],
+            &codebooks.values[(entry * out_group + output % out_group) * in_group],
+            in_group);
+      }
     }
-    return sum * scales.values[row];
+    return sums;
   }
 
   std::vector<double> expected() const {
     std::vector<double> out(tokens * (transposed ? inputs : outputs));
     for (int64_t o = 0; o < outputs; ++o) {
-      for (int64_t t = 0; biased && t < tokens; ++t)
-        out[t * outputs + o] = bias.values[o];
-      for (int64_t i = 0; i < inputs; ++i) {
-        const double w = weight(o, i);
-        for (int64_t t = 0; t < tokens; ++t) {
-          if (transposed) {
-            out[t * inputs + i] += w * x.values[t * outputs + o];
-          } else {
-            out[t * outputs + o] += w * x.values[t * inputs + i];
-          }
+      const std::vector<double> w = weights(o);
+      for (int64_t t = 0; t < tokens; ++t) {
+        if (transposed) {
+          add(&out[t * inputs], x.values[t * outputs + o], w.data(), inputs);
+        } else {
+          out[t * outputs + o] = dot(w.data(), &x.values[t * inputs], inputs) +
+                                 (biased ? bias.values[o] : 0);
         }
       }
     }

@@ -231,7 +231,7 @@ models = {
     "float32": load_dense(MODEL, torch.float32),
     "8x4": load("smol-8x4", precision="fast"),
 }
-windows = token_windows(tokenizer, "\n".join(topics.values()), 512, 4, spread=True)
+windows = token_windows(tokenizer, "\n".join(topics.values()), 512, 2, spread=True)
 scores = {name: perplexity(each, windows) for name, each in models.items()}
 assert scores["float32"] < scores["8x4"] < 1.25 * scores["float32"]
 

@@ -42,10 +42,14 @@ html: $(INSTALLED)
 		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT) \
 		-D tutorial_jobs="$${JOBS:-0}"
 
-# The tests of the built pages come last, because they need the site.
+# The tests with clang run beside the rest, so that neither ends with an idle core. The site
+# times some cells, and so runs alone. The tests of its pages come last.
 test: lint
-	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml
-	$(PY) $(PYTEST) --clang @tests/clang/selection.txt --junitxml _build/clang.xml
+	@mkdir -p _build
+	$(PY) $(PYTEST) --numprocesses 0 --clang @tests/clang/selection.txt \
+		--junitxml _build/clang.xml >_build/clang.log 2>&1 & \
+	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml; tests=$$?; \
+	wait $$!; clang=$$?; cat _build/clang.log; exit $$((tests | clang))
 	@$(MAKE) --no-print-directory html
 	$(PY) $(PYTEST) --dist worksteal tests/pages --junitxml _build/pages.xml
 
@@ -89,7 +93,8 @@ lab: $(INSTALLED)
 
 notebooks: $(INSTALLED)
 	$(WRITE_NOTEBOOKS)
-	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) --dist worksteal tests/pages/test_notebooks.py
+	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) --dist worksteal \
+		tests/pages/test_notebooks.py tests/pages/test_following.py
 
 bench: $(INSTALLED)
 	@for benchmark in benchmarks/bench_*.py; do $(PY) "$$benchmark" || exit; done

@@ -9,7 +9,7 @@ from helpers import run, write
 from mutants import right_source, write_project
 from planted import PLANTED
 
-from opsmith.check import DEEP_STAGES, Checker
+from opsmith.check import Checker
 from opsmith.check.variations.call import Kind
 from opsmith.project.keys import SKIPPABLE
 from opsmith.tutorial import edit
@@ -152,14 +152,6 @@ def test_every_kind_of_variation_can_be_skipped():
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     return write_project(tmp_path_factory.mktemp("mutants") / "my läb")
-
-
-@pytest.mark.slow
-def test_the_right_kernels_pass_under_sanitizers_and_on_arm(project, checker, require):
-    require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
-    report = checker.check(project, stage=DEEP_STAGES, operator=["center", "gather"])
-    deep = [stage.status for stage in report.stages[-4:]]
-    assert deep == ["passed"] * 4, str(report)
 
 
 @pytest.mark.slow

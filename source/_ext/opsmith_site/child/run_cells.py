@@ -7,6 +7,7 @@ each cell, a line in cells.jsonl says how far that file had grown.
 import ast
 import ctypes
 import faulthandler
+import gc
 import json
 import os
 import sys
@@ -49,6 +50,7 @@ def main(places: list[str]) -> None:
     with (folder / "trace").open("ab") as trace:
         trace.write(imported.read_bytes())
     faulthandler.enable()
+    gc.set_threshold(100_000)  # Tracing a model makes many objects, and frees few.
     job = json.loads((folder / "job.json").read_bytes())
     sys.argv = [job["script"]]
     tutorial = sys.modules["__main__"] = types.ModuleType("__main__")

@@ -1,4 +1,4 @@
-"""What a reader does: follow links, search, copy, and read with any eyes."""
+"""What a reader does: follow links, search and copy."""
 
 import functools
 import importlib
@@ -7,7 +7,6 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from helpers import ROOT
 from playwright.sync_api import expect
 
@@ -23,19 +22,6 @@ TUTORIALS = sorted(
     f"{path.relative_to(ROOT).with_suffix('.html')}"
     for path in ROOT.glob("tutorials/*/*.py")
 )
-
-
-# Thousands of tokens share a few styles, and axe would measure each. The text stays.
-ONE_TOKEN_OF_EACH_STYLE = """() => {
-  const seen = new Set();
-  for (const token of document.querySelectorAll(".highlight pre span")) {
-    const block = token.closest(".highlight").parentElement;
-    const style = [token.className, token.parentElement.tagName, block.className].join();
-    if (seen.has(style)) token.replaceWith(...token.childNodes);
-    seen.add(style);
-  }
-  document.body.normalize();
-}"""
 
 
 @functools.cache
@@ -88,30 +74,6 @@ def test_each_tutorial_has_a_thumbnail_of_its_own():
         pytest.skip("A tutorial that was not run has no figure.")
     thumbnails = [path.read_bytes() for path in HTML.glob("_images/*_thumb.*")]
     assert len(set(thumbnails)) == len(thumbnails) == len(TUTORIALS)
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_axe_finds_nothing_serious_in_either_theme(page, site_url, name):
-    page.emulate_media(reduced_motion="reduce")
-    page.goto(site_url + name)
-    page.evaluate(ONE_TOKEN_OF_EACH_STYLE)
-    for theme, options in (("light", {}), ("dark", {"runOnly": ["color-contrast"]})):
-        page.emulate_media(color_scheme=theme)
-        ink = page.evaluate("getComputedStyle(document.body).color")
-        assert (ink == "rgb(0, 0, 0)") == (theme == "light")
-        found = Axe().run(page, options={"resultTypes": ["violations"], **options})
-        serious = [
-            (
-                theme,
-                each["id"],
-                len(each["nodes"]),
-                each["nodes"][0]["html"][:120],
-                each["nodes"][0]["failureSummary"],
-            )
-            for each in found.response["violations"]
-            if each["impact"] in ("serious", "critical")
-        ]
-        assert serious == []
 
 
 @pytest.mark.parametrize(

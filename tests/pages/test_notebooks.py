@@ -1,9 +1,10 @@
 """A downloaded notebook, in a real kernel and an empty folder.
 
-Each chapter's quickest is run. `make notebooks` sets NOTEBOOKS, to run those whose path
-contains its value.
+The build has run every script, so one notebook is enough to show what a kernel changes.
+`make notebooks` sets NOTEBOOKS, to run those whose path contains its value.
 """
 
+import ast
 import os
 import re
 
@@ -15,39 +16,36 @@ from traitlets.config import Config
 
 from opsmith_site.gallery import settings_of
 
-QUICKEST = [
-    "start/first_operator",
-    "dispatcher/alias_keys",
-    "executorch/out_variants",
-    "aqlm/sharding",
-    "backends/kernel_or_delegate",
-    "compilers/breadcrumb_trail",
-    "troubleshooting/inputs_and_files",
-]
+# It defines an operator in Python, loads a C++ kernel, and has ExecuTorch print natively.
+DEFAULT = "executorch/out_variants"
 
 # Overwrites freed memory, so that a stale operator crashes every time and not by chance.
 POISONED_HEAP = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
 
+NAMES = sorted(f"{p.parent.name}/{p.stem}" for p in ROOT.glob("tutorials/*/*.py"))
+
 
 def chosen():
     if "NOTEBOOKS" not in os.environ:
-        return QUICKEST
-    names = (
-        f"{path.parent.name}/{path.stem}" for path in ROOT.glob("tutorials/*/*.py")
-    )
-    return sorted(name for name in names if os.environ["NOTEBOOKS"] in name)
+        return [DEFAULT]
+    return [name for name in NAMES if os.environ["NOTEBOOKS"] in name]
 
 
-def test_no_chapter_is_left_out():
-    chapters = {path.parent.name for path in ROOT.glob("tutorials/*/*.py")}
-    assert {name.partition("/")[0] for name in QUICKEST} == chapters
+def test_every_notebook_says_what_to_install_and_has_its_scripts_code():
+    for name in NAMES:
+        notebook = nbformat.read(ROOT / f"source/tutorials/{name}.ipynb", 4)
+        assert "pip install" in notebook.cells[0].source, name
+        set_up, *code = (c.source for c in notebook.cells if c.cell_type == "code")
+        assert "silence_upstream()" in set_up, name
+        script = ast.parse((ROOT / f"tutorials/{name}.py").read_text(encoding="utf-8"))
+        del script.body[0]  # The docstring.
+        assert ast.unparse(ast.parse("\n".join(code))) == ast.unparse(script), name
 
 
 @pytest.mark.parametrize("name", chosen())
 def test_it_runs_twice_in_one_kernel_without_noise(name, tmp_path, require):
     require(*settings_of(ROOT / f"tutorials/{name}.py").get("requires", []))
     notebook = nbformat.read(ROOT / f"source/tutorials/{name}.ipynb", 4)
-    assert "pip install" in notebook.cells[0].source
     cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     notebook.cells += map(nbformat.v4.new_code_cell, cells)
     client = NotebookClient(

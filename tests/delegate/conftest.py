@@ -1,3 +1,4 @@
+import functools
 import gc
 from dataclasses import dataclass, replace
 
@@ -53,6 +54,14 @@ class Lowered:
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def operators_listed_once(monkeypatch):
+    """PyTorch looks up every composite operator 200 times in a lowering, in case of new ones."""
+    module, name = torch._export.utils, "_materialize_cpp_cia_ops"
+    if hasattr(module, name):
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name)))
 
 
 @pytest.fixture

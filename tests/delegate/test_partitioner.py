@@ -21,46 +21,55 @@ def reasons(report):
     return " | ".join(placement.reason for placement in report.left_on_cpu)
 
 
-@pytest.mark.parametrize(
-    ("function", "x", "dynamic", "reason"),
-    [
-        (torch.sin, randn(3), None, "no entry"),
-        (torch.relu, randn(3).double(), None, "does not claim torch.float64"),
-        (torch.exp, torch.ones(3).int(), None, "self is torch.int32, and the result"),
-        (torch.relu, randn(2, 2, 2, 2, 2), None, "more than 4 dimensions"),
-        (torch.relu, randn(0, 2), None, "empty"),
-        (torch.relu, randn(3, 2), [{0: Dim("rows")}], "no max"),
-        (torch.relu, randn(3, 2), [{0: Dim("rows", max=2**25)}], "too large"),
-        (
-            torch.relu,
-            randn(2, 3, 4, 5).to(memory_format=torch.channels_last),
-            None,
-            "contiguous",
-        ),
-        (lambda x: x.pow(3), randn(3), None, "the exponent is 3"),
-        (lambda x: x.sum(0), randn(3, 2), None, "does not keep"),
-        (lambda x: x.amax((0, 1), keepdim=True), randn(3, 2), None, "exactly one"),
-        (lambda x: x.softmax(0), randn(16001), None, "loop over 16001"),
-        (
-            lambda x: torch.add(x, x, alpha=x.shape[0]),
-            randn(3, 2),
-            ROWS,
-            "only at run time",
-        ),
-        (
-            lambda x: F.linear(x, x),
-            randn(3, 2),
-            None,
-            "aten::linear: it prepacks weight",
-        ),
-    ],
-)
+#: A function, its input, the dynamic sizes of that, and why it is refused.
+REFUSED = [
+    (torch.sin, randn(3), None, "no entry"),
+    (torch.relu, randn(3).double(), None, "does not claim torch.float64"),
+    (torch.exp, torch.ones(3).int(), None, "self is torch.int32, and the result"),
+    (torch.relu, randn(2, 2, 2, 2, 2), None, "more than 4 dimensions"),
+    (torch.relu, randn(0, 2), None, "empty"),
+    (torch.relu, randn(3, 2), [{0: Dim("any")}], "no max"),
+    (torch.relu, randn(3, 2), [{0: Dim("many", max=2**25)}], "too large"),
+    (
+        torch.relu,
+        randn(2, 3, 4, 5).to(memory_format=torch.channels_last),
+        None,
+        "contiguous",
+    ),
+    (lambda x: x.pow(3), randn(3), None, "the exponent is 3"),
+    (lambda x: x.sum(0), randn(3, 2), None, "does not keep"),
+    (lambda x: x.amax((0, 1), keepdim=True), randn(3, 2), None, "exactly one"),
+    (lambda x: x.softmax(0), randn(16001), None, "loop over 16001"),
+    (
+        lambda x: torch.add(x, x, alpha=x.shape[0]),
+        randn(3, 2),
+        ROWS,
+        "only at run time",
+    ),
+    (
+        lambda x: F.linear(x, x),
+        randn(3, 2),
+        None,
+        "aten::linear: it prepacks weight",
+    ),
+]
+
+
 @pytest.mark.slow
-def test_the_reason_for_the_cpu(export, function, x, dynamic, reason):
-    report = explain(export(function, x, dynamic=dynamic))
+def test_each_reason_for_the_cpu(export):
+    functions, inputs, dynamic, expected = zip(*REFUSED, strict=True)
+
+    def side_by_side(*inputs):
+        return [function(x) for function, x in zip(functions, inputs, strict=True)]
+
+    sizes = [each and each[0] for each in dynamic]
+    report = explain(export(side_by_side, *inputs, dynamic=sizes))
     assert report.partitions == 0
-    assert reason in reasons(report)
-    assert reason in str(report)
+    # The placements are in the order of the calls, and a call may have several.
+    given = (placement.reason for placement in report.left_on_cpu)
+    for reason in expected:
+        assert any(reason in each for each in given), (reason, reasons(report))
+        assert reason in str(report)
 
 
 def test_only_entries_that_resize_take_dynamic_shapes(export, changed):

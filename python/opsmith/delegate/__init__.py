@@ -8,8 +8,9 @@ from opsmith.delegate.errors import RegistryError
 from opsmith.delegate.features import Features, Prepack
 from opsmith.delegate.layouts import Layout
 from opsmith.delegate.operators import builtin_registry
+from opsmith.delegate.placement import Placement
 from opsmith.delegate.registry import Registry
-from opsmith.delegate.report import Placement, Report
+from opsmith.delegate.report import Report
 from opsmith.delegate.runtime import load_backend
 
 __all__ = [

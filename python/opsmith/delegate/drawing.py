@@ -1,14 +1,13 @@
 """Draw a partitioned graph from top to bottom."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
-if TYPE_CHECKING:
-    from opsmith.delegate.report import Report
+from opsmith.delegate.placement import Placement
 
 _CPU = "#e4e4e4"
 _PARTITIONS = (
@@ -22,8 +21,8 @@ _PARTITIONS = (
 )
 
 
-def draw(report: "Report", axes: Axes | None) -> None:
-    places = _places(report)
+def draw(placements: Sequence[Placement], axes: Axes | None) -> None:
+    places = _places(placements)
     rows = 1 - min((y for _, y in places.values()), default=0)
     reach = max((abs(x) for x, _ in places.values()), default=0) + 0.6
     if axes is None:
@@ -32,7 +31,7 @@ def draw(report: "Report", axes: Axes | None) -> None:
     axes.set(xlim=(-reach, reach), ylim=(0.4 - rows, 0.6))
     axes.set_axis_off()
 
-    for placement in report.placements:
+    for placement in placements:
         number = placement.partition
         colour = _PARTITIONS[(number - 1) % len(_PARTITIONS)] if number else _CPU
         label = placement.operator.rpartition("::")[2].partition(".")[0].strip("_")
@@ -64,11 +63,11 @@ def draw(report: "Report", axes: Axes | None) -> None:
             )
 
 
-def _places(report: "Report") -> dict[str, tuple[float, float]]:
+def _places(placements: Sequence[Placement]) -> dict[str, tuple[float, float]]:
     """Put each node one row below its lowest input."""
     depths: dict[str, int] = {}
     rows = defaultdict(list)
-    for placement in report.placements:
+    for placement in placements:
         depth = max((depths[source] + 1 for source in placement.inputs), default=0)
         depths[placement.node] = depth
         rows[depth].append(placement.node)

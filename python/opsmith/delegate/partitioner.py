@@ -22,8 +22,9 @@ from opsmith.delegate.backend import OpsmithVulkan, OpsmithVulkanDryRun, planned
 from opsmith.delegate.graph import FEATURES_KEY
 from opsmith.delegate.nodes import constants_of
 from opsmith.delegate.operators import builtin_registry
+from opsmith.delegate.placement import Placement
 from opsmith.delegate.registry import Registry
-from opsmith.delegate.report import Placement, Report
+from opsmith.delegate.report import Report
 from opsmith.delegate.support import refusal
 
 __all__ = ["RegistryPartitioner", "explain", "planned_graph"]

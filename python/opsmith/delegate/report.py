@@ -4,24 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from opsmith.delegate.placement import Placement
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-@dataclass(frozen=True)
-class Placement:
-    """The partitioner's decision about one node."""
-
-    #: The node's name in the graph.
-    node: str
-    #: Its operator's name, such as ``aten::add.Tensor``.
-    operator: str
-    #: The nodes whose results it reads.
-    inputs: tuple[str, ...]
-    #: Its partition, counted from 1, or ``None`` if it was not delegated.
-    partition: int | None
-    #: Why it was not delegated, or ``None`` if it was.
-    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -43,9 +29,10 @@ class Report:
 
     def draw(self, axes: "Axes | None" = None) -> None:
         """Draw the graph with matplotlib: the CPU in grey, a colour for each partition."""
+        # Only drawing needs matplotlib.
         from opsmith.delegate.drawing import draw
 
-        draw(self, axes)
+        draw(self.placements, axes)
 
     def __str__(self) -> str:
         total, left = len(self.placements), self.left_on_cpu

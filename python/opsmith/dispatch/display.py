@@ -1,16 +1,15 @@
 """Tables and traces for a terminal and for a notebook."""
 
 import io
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from rich.console import Console, Group
 from rich.table import Table as Grid
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from opsmith.dispatch.table import Entry, Table
-    from opsmith.dispatch.tracing import Trace
+from opsmith.dispatch.rows import Entry, Step
 
 # For a terminal, and for a page of any background colour.
 _COLOURS = {
@@ -26,13 +25,32 @@ _CELL = (
 _NOTHING_RAN = "No kernel ran."
 
 
-def plain(table: "Table") -> str:
+class TableLike(Protocol):
+    """What is shown of a table."""
+
+    @property
+    def operator(self) -> str | None: ...
+    @property
+    def schema(self) -> str | None: ...
+    @property
+    def registered(self) -> Sequence[str]: ...
+    @property
+    def entries(self) -> Mapping[str, Entry]: ...
+    @property
+    def shown(self) -> Sequence[str]: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    @property
+    def changed(self) -> Mapping[str, Entry]: ...
+
+
+def plain(table: TableLike) -> str:
     text = io.StringIO()
     Console(file=text, width=88, color_system=None, force_jupyter=False).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def table_text(table: "Table") -> Group:
+def table_text(table: TableLike) -> Group:
     grid = Grid.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
@@ -55,7 +73,7 @@ def table_text(table: "Table") -> Group:
     )
 
 
-def table_html(table: "Table") -> str:
+def table_html(table: TableLike) -> str:
     rows = []
     for key in table.shown:
         entry = table.entries[key]
@@ -68,29 +86,29 @@ def table_html(table: "Table") -> str:
     return _html(["Key", "Kernel", "Why"], rows, _title(table), remarks.strip())
 
 
-def trace_text(trace: "Trace") -> str:
-    calls = ["  " * step.depth + step.operator for step in trace.steps]
+def trace_text(steps: Sequence[Step]) -> str:
+    calls = ["  " * step.depth + step.operator for step in steps]
     call_width = max(map(len, calls), default=0)
-    key_width = max((len(step.entry.key) for step in trace.steps), default=0)
+    key_width = max((len(step.entry.key) for step in steps), default=0)
     lines = (
         f"{call:{call_width}}  {step.entry.key:{key_width}}  {_label(step.entry)}  "
         f"{_place(step.entry)}".rstrip()
-        for call, step in zip(calls, trace.steps, strict=True)
+        for call, step in zip(calls, steps, strict=True)
     )
     return "\n".join(lines) or _NOTHING_RAN
 
 
-def trace_html(trace: "Trace") -> str:
+def trace_html(steps: Sequence[Step]) -> str:
     rows = [
         _cell(escape(step.operator), f"padding-left:{0.6 + step.depth}em")
         + _cell(escape(step.entry.key))
         + _kernel_cell(step.entry)
-        for step in trace.steps
+        for step in steps
     ]
     return _html(["Call", "Key", "Kernel"], rows, "", "" if rows else _NOTHING_RAN)
 
 
-def _kind(entry: "Entry") -> str:
+def _kind(entry: Entry) -> str:
     if entry.fallthrough:
         return "fallthrough"
     kinds = {
@@ -102,25 +120,25 @@ def _kind(entry: "Entry") -> str:
     return kinds.get(entry.source, "alias")
 
 
-def _label(entry: "Entry") -> str:
+def _label(entry: Entry) -> str:
     return "fallthrough" if entry.fallthrough else entry.source or "empty"
 
 
-def _place(entry: "Entry") -> str:
+def _place(entry: Entry) -> str:
     if entry.location is None:
         return "" if _kind(entry) == "failure" else "(supposed)"
     return entry.location.rpartition("/")[2]
 
 
-def _was(entry: "Entry") -> str:
+def _was(entry: Entry) -> str:
     return f"Was {_label(entry)}."
 
 
-def _title(table: "Table") -> str:
+def _title(table: TableLike) -> str:
     return table.schema or table.operator or "A new operator"
 
 
-def _not_shown(table: "Table") -> str:
+def _not_shown(table: TableLike) -> str:
     hidden = table.entries.keys() - set(table.shown)
     if not hidden:
         return ""
@@ -134,7 +152,7 @@ def _cell(html: str, style: str = "") -> str:
     return f'<td style="{_CELL};{style}">{html}</td>'
 
 
-def _kernel_cell(entry: "Entry") -> str:
+def _kernel_cell(entry: Entry) -> str:
     place = escape(_place(entry))
     return _cell(
         f"{escape(_label(entry))} "

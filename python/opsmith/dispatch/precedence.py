@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from opsmith._upstream import dispatcher
 from opsmith._upstream.dispatcher import Kernel
-from opsmith.dispatch.table import AMBIGUOUS, FALLBACK, Entry
+from opsmith.dispatch.rows import AMBIGUOUS, FALLBACK, Entry
 
 IMPLICIT = "CompositeImplicitAutograd"
 _EXPLICIT = "CompositeExplicitAutograd"

@@ -8,26 +8,7 @@ from typing import Any
 from opsmith._upstream import dispatcher
 from opsmith.dispatch import display
 from opsmith.dispatch.names import UnknownName, key_name
-
-FALLBACK = "fallback"
-AMBIGUOUS = "ambiguous"
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One row of a table: what a call runs when it reaches a key."""
-
-    #: The runtime key.
-    key: str
-    #: The runtime or alias key under which the kernel was registered; or
-    #: ``"fallback"``, ``"ambiguous"``, or ``None`` for an empty row.
-    source: str | None
-    #: The reason, in a sentence or two.
-    why: str
-    #: The file and line of the registration, unless it is only supposed.
-    location: str | None = None
-    #: Whether a call skips this key.
-    fallthrough: bool = False
+from opsmith.dispatch.rows import Entry
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,19 +8,7 @@ from opsmith._upstream import dispatcher
 from opsmith.dispatch import display
 from opsmith.dispatch.names import operator_name
 from opsmith.dispatch.precedence import resolve
-from opsmith.dispatch.table import AMBIGUOUS, FALLBACK, Entry
-
-
-@dataclass(frozen=True)
-class Step:
-    """One kernel that ran."""
-
-    #: The operator that was called.
-    operator: str
-    #: The row of its table that the call reached.
-    entry: Entry
-    #: How many recorded kernels were running already.
-    depth: int
+from opsmith.dispatch.rows import AMBIGUOUS, FALLBACK, Step
 
 
 @dataclass(repr=False)
@@ -36,10 +24,10 @@ class Trace:
         return [step.entry.key for step in self.steps if step.operator == name]
 
     def __repr__(self) -> str:
-        return display.trace_text(self)
+        return display.trace_text(self.steps)
 
     def _repr_html_(self) -> str:
-        return display.trace_html(self)
+        return display.trace_html(self.steps)
 
 
 class _Recorder:

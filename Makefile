@@ -2,7 +2,7 @@
 # make test [STRICT=1]                   linters, type checker, pytest (some twice, with clang), the site
 # make test-quick                        linters, type checker, the quick tests
 # make upstream [TORCH=x EXECUTORCH=y]   pytest and the site on other versions
-# make notebooks [ONLY=text]             run the notebooks, each twice
+# make notebooks [ONLY=text]             run the notebooks, each twice, and follow the first pages
 # make serve | lab | bench               the site on loopback; JupyterLab; benchmarks
 # make format | clean
 # make template                          render cpp/template and the glue of cpp/kernels
@@ -91,8 +91,7 @@ lab: $(INSTALLED)
 	done
 	$(PY) -m jupyterlab notebooks
 
-notebooks: $(INSTALLED)
-	$(WRITE_NOTEBOOKS)
+notebooks: html
 	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) --dist worksteal \
 		tests/pages/test_notebooks.py tests/pages/test_following.py
 

@@ -100,9 +100,6 @@ jobs:
           path: ${{ env.OPSMITH_CACHE }}/ccache
           key: ccache-${{ hashFiles('constraints.txt') }}-${{ github.sha }}
           restore-keys: ccache-${{ hashFiles('constraints.txt') }}-
-      # Following a page needs its HTML.
-      - name: make html
-        run: .ci/run html
       - name: make notebooks
         run: .ci/run notebooks
 

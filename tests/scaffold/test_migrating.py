@@ -97,7 +97,12 @@ def test_format_1_passes_as_it_is_and_with_one_more_operator(stored, checker):
 
 
 @pytest.mark.parametrize(
-    "addition", ['TABLE = __file__ + ".pt"\n', "def reference(): ...\n"]
+    "addition",
+    [
+        'TABLE = __file__ + ".pt"\n',
+        "def reference(): ...\n",
+        "from .model import example\n",
+    ],
 )
 def test_modules_that_cannot_be_joined_stay_as_they_are(stored, addition):
     folder = stored("format_2")
@@ -110,6 +115,34 @@ def test_modules_that_cannot_be_joined_stay_as_they_are(stored, addition):
     assert (
         "from my_ops.samples import samples" in after["my_ops/operators/scaled_add.py"]
     )
+
+
+def test_code_that_is_not_the_projects_is_left_alone(stored):
+    folder = stored("format_2")
+    others = {
+        "app/selftest/call.txt": "",
+        "app/CMakeLists.txt": "add_subdirectory(kernels)\n",
+        "app/kernels/core/kernel.cpp": '#include "core/kernel.h"\nnamespace my_ops::core {}\n',
+        "vendor/CMakeLists.txt": "add_library(theirs core/kernel.cpp)\n",
+        "vendor/core/kernel.h": "namespace core {}\n",
+        "vendor/all.h": '#include "core/kernel.h"\n',
+    }
+    for name, text in others.items():
+        write(folder / name, text)
+    sync_project(folder)
+    assert others.items() <= files_of(folder).items()
+
+
+def test_without_its_lock_nothing_is_taken_for_unedited(stored):
+    folder = stored("format_2")
+    (folder / "opsmith.lock").unlink()
+    with pytest.raises(Conflict):
+        sync_project(folder)
+    sync_project(folder, overwrite=True)
+    after = files_of(folder)
+    assert "def backward" in after["my_ops/operators/scaled_add.py"]
+    assert "opsmith-backup/bindings/torch.cpp.txt" in after
+    assert not [name for name in after if name.startswith(("support/", "bindings/"))]
 
 
 def test_the_description_keeps_what_its_author_decided(stored):

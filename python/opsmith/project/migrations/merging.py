@@ -43,9 +43,13 @@ def merged(modules: Mapping[str, str], package: str) -> str | None:
             elif is_leading := is_leading and isinstance(node, _IMPORTS):
                 imports[source] = None
                 lines[own] = [""] * len(lines[own])
-        bodies.append(re.sub(r"\A(.*\n)\n{2,}", r"\1\n\n", "".join(lines).strip()))
-    whole = "\n\n\n".join(["".join(sorted(imports)).strip(), *bodies]).lstrip() + "\n"
-    return None if any(sibling in whole for sibling in siblings) else whole
+        bodies.append(
+            re.sub(r"\A((?:#.*\n)+?)(?:#\n)?\n+", r"\1\n\n", "".join(lines).strip())
+        )
+    whole = "\n\n\n".join(["".join(imports).strip(), *bodies]).lstrip() + "\n"
+    # The package imports this module, which therefore cannot use much of the package.
+    uses_package = rf"(from|import) {package}\b(?!\.tracing | import tracing$)"
+    return None if re.search(uses_package, whole, re.M) else whole
 
 
 def _bindings(node: ast.AST, module: str) -> Iterator[tuple[str, str]]:
@@ -68,10 +72,12 @@ def _bindings(node: ast.AST, module: str) -> Iterator[tuple[str, str]]:
 
 def forwarding(modules: Mapping[str, str], package: str) -> str:
     """Return a module that stands for modules which stay where they are."""
-    lines = [
-        f"from {package}.{name} import {name}  # noqa: F401"
-        if name in ("reference", "samples")
-        else f"import {package}.{name}  # noqa: F401"
-        for name in modules
-    ]
-    return "\n".join([*sorted(lines, reverse=True), ""])
+    imports = "".join(
+        f"from {package}.reference import reference  # noqa: F401\n"
+        if name == "reference"
+        else f"import {package}.{name}  # noqa: F401\n"
+        for name in reversed(list(modules))
+        if name != "samples"
+    )
+    samples = f"def samples():\n    from {package}.samples import samples\n\n    return samples()\n"
+    return f"{imports}\n\n{samples}" if "samples" in modules else imports

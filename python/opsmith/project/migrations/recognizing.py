@@ -11,8 +11,8 @@ from opsmith.project.description import Project
 from opsmith.project.dtypes import DTYPES
 from opsmith.project.entry import Entry
 from opsmith.project.lock import content_digest
+from opsmith.project.migrations.earlier import Earlier
 from opsmith.system.digests import value_digest
-from opsmith.system.text import with_unix_line_ends
 
 #: Gives the files that today's templates make for some operators, by their paths.
 Render = Callable[[Sequence[Entry]], Mapping[str, str]]
@@ -25,7 +25,7 @@ _FIRST_FILES = {
     *("2f2872d5ed8dc347", "b09e2e17788aa32e", "ecb72f46e8cc27a5", "0a54556ea27b1693"),
 }
 # The same for format 1's glue, as loose digests.
-FORMAT_1_GLUE = {
+_FORMAT_1_GLUE = {
     "cmake/aarch64-linux.cmake": "d481d75bc6cc2b28",
     "cmake/build_backend.py": "f18c32864302b827",
     "cmake/wheels.cmake": "052a96c91706f6cf",
@@ -49,22 +49,49 @@ _BLANKS_AND_MARKERS = re.compile(
     r"^[ \t]*(?://|#) (?:begin|end): \S+$|\s|\ufeff", re.MULTILINE
 )
 _STRING = r'"(?:\\.|[^"\\])*"'
+# No file has this digest, so the file counts as edited.
+_EDITED = ""
 
 
-def as_text(content: bytes) -> str:
-    return with_unix_line_ends(content.decode("utf-8-sig", errors="replace"))
+def recognize(earlier: Earlier, render: Render) -> None:
+    """Fill in the digests that its files had when they were written."""
+    project, package = earlier.project, earlier.package
+    earlier.generated |= project.lock.generated
+    earlier.drafts |= project.lock.drafts
+    if not project.entries:
+        _recognize_format_1(earlier, render)
+    elif (
+        not project.lock.operators
+    ):  # Only a file that is today's is known to be unedited.
+        today = render(project.entries)
+        glue = (name for name in earlier.sources() if earlier.new_path(name) in today)
+        earlier.generated |= dict.fromkeys(glue, _EDITED)
+    elif project.lock.format == 1:
+        _recognize_lock_1(earlier, render)
+    first = (".gitignore", "CMakeLists.txt", "README.md", "pyproject.toml")
+    for name in (*first, "tests/test_operator.py", f"{package}/export.py"):
+        text = earlier.text(name).replace("STATIC core/kernel.cpp", "STATIC")
+        if content_digest(_as_my_ops(text, package).encode()) in _FIRST_FILES:
+            earlier.drafts[name] = earlier.digest(name)
 
 
-def loose_digest(text: str) -> str:
+def format_1_schema(project: Project) -> str | None:
+    """Find the schema in the binding, if `opsmith new` wrote the project."""
+    earlier, own = Earlier(project, ""), project.operators[0]
+    if own.module and earlier.read("core/kernel.h"):
+        binding = earlier.text("bindings/torch.cpp")
+        for literals in re.findall(rf"\.def\(\s*((?:{_STRING}\s*)+)\)", binding):
+            pieces = (piece[1:-1] for piece in re.findall(_STRING, literals))
+            escaped = "".join(pieces).replace("\\?", "?").encode()
+            schema = escaped.decode("unicode_escape").encode("latin-1").decode()
+            if schema.startswith(f"{own.operator.overloaded_name}("):
+                return f"{own.operator.namespace}::{schema}"
+    return None
+
+
+def _loose_digest(text: str) -> str:
     """Hash a file as lock 1 did, which cannot show an edit to white space."""
     return value_digest(_BLANKS_AND_MARKERS.sub("", text))
-
-
-def is_first_file(content: bytes, package: str) -> bool:
-    text = as_text(content)
-    if text.startswith("cmake_minimum_required"):
-        text = text.replace(" core/kernel.cpp", "")
-    return content_digest(_as_my_ops(text, package).encode()) in _FIRST_FILES
 
 
 def _as_my_ops(text: str, package: str) -> str:
@@ -73,58 +100,65 @@ def _as_my_ops(text: str, package: str) -> str:
     return text
 
 
-def format_1_schema(binding: str, operator: str) -> str | None:
-    """Find an operator's schema in the text of its PyTorch binding."""
-    namespace, _, name = operator.partition("::")
-    for literals in re.findall(rf"\.def\(\s*((?:{_STRING}\s*)+)\)", binding):
-        pieces = (piece[1:-1] for piece in re.findall(_STRING, literals))
-        escaped = "".join(pieces).replace("\\?", "?").encode()
-        schema = escaped.decode("unicode_escape").encode("latin-1").decode()
-        if schema.startswith(f"{name}("):
-            return f"{namespace}::{schema}"
-    return None
+def _recognize_format_1(earlier: Earlier, render: Render) -> None:
+    # A flat operator's glue did not use the names of its results.
+    arguments, arrow, results = earlier.flat.rpartition("->")
+    today = render(
+        [Entry(arguments + arrow + re.sub(r"(?<=[\w)\]?]) \w+(?=[,)]|$)", "", results))]
+    )
+    for name in (*_FORMAT_1_GLUE, earlier.init, f"{earlier.package}/wrapper.py"):
+        if not (text := earlier.text(name)):
+            continue
+        if (
+            name == earlier.init
+        ):  # Up to its last line, after which the author's may follow.
+            text = "".join(re.split(r"(\n\w+ = torch\.ops.*\n)", text)[:2])
+            named = rf'""".*|{_STRING}|.*(torch\.ops\.(?!load_)|for module in).*'
+            is_glue = _loose_digest(re.sub(named, "", text)) == _FORMAT_1_PACKAGE
+        elif digest := _FORMAT_1_GLUE.get(name):
+            is_glue = _loose_digest(_as_my_ops(text, earlier.package)) == digest
+        else:
+            texts = (text, today.get(earlier.new_path(name), ""))
+            is_glue = len({_code(name, each, earlier.stem) for each in texts}) == 1
+        earlier.generated[name] = content_digest(text.encode()) if is_glue else _EDITED
+        earlier.doubtful.add(name)  # A comment may be the author's.
 
 
-def without_result_names(schema: str) -> str:
-    """A flat operator's glue did not use them."""
-    arguments, arrow, results = schema.rpartition("->")
-    return arguments + arrow + re.sub(r"(?<=[\w)\]?]) \w+(?=[,)]|$)", "", results)
+def _code(name: str, text: str, stem: str) -> str:
+    """Reduce the glue of one float32 operator to what is the same today as in format 1."""
+    ignored = r'//.*|using (?:namespace )?support.*|#include "(?:support|core)/.*'
+    if name.endswith(".py"):
+        ignored, text = r"#.*|^def \w+", text.partition("import torch")[2]
+    text = re.sub(rf"({_STRING})|{ignored}", r"\1", text, flags=re.M)
+    own_names = rf"\b\w+(?=_(?:cpu|out)\b)|\w+_(?=registered)|(?<=core)::{stem}\b"
+    text = re.sub(rf"({_STRING})|\s", r"\1", re.sub(own_names, "", text)).replace(
+        '""', ""
+    )
+    return re.sub(r'->[^"]*(?="\);)', "", text)
 
 
-def is_format_1_glue(name: str, text: str, today: str, package: str, stem: str) -> bool:
-    """The glue of one float32 operator has the same code today, but for some names."""
-    if FORMAT_1_GLUE.get(name):
-        return loose_digest(_as_my_ops(text, package)) == FORMAT_1_GLUE[name]
-    if name.endswith("/__init__.py"):
-        unnamed = re.sub(
-            rf'""".*|{_STRING}|.*(torch\.ops\.(?!load_)|for module in).*', "", text
-        )
-        return loose_digest(unnamed) == _FORMAT_1_PACKAGE
-
-    def code(text: str) -> str:
-        ignored = r'//.*|using (?:namespace )?support.*|#include "(?:support|core)/.*'
-        if name.endswith(".py"):
-            ignored = r"#.*|^def \w+"
-            text = text.partition("import torch")[2]
-        text = re.sub(rf"({_STRING})|{ignored}", r"\1", text, flags=re.M)
-        text = re.sub(
-            rf"\b\w+(?=_(?:cpu|out)\b)|\w+_(?=registered)|(?<=core)::{stem}\b", "", text
-        )
-        text = re.sub(rf"({_STRING})|\s", r"\1", text).replace('""', "")
-        return re.sub(r'->[^"]*(?="\);)', "", text)
-
-    return code(text) == code(today)
-
-
-def rendered_as_locked(project: Project, render: Render) -> Mapping[str, str]:
-    """Render the operators as lock 1 has them, since opsmith.toml may have changed."""
+def _recognize_lock_1(earlier: Earlier, render: Render) -> None:
+    """Its digests cannot tell "a b" from "ab", but can confirm a file that is made again."""
+    project, again = earlier.project, dict[str, str]()
     with contextlib.suppress(OpsmithError, LookupError, ValueError):
-        files = render([_locked_entry(project, one) for one in project.lock.operators])
-        return {name: text.replace(*_REWRAPPED) for name, text in files.items()}
-    return {}
+        again |= render([_locked_entry(project, one) for one in project.lock.operators])
+    for digests in (earlier.generated, earlier.drafts):
+        for name, loose in digests.items():
+            is_glue = digests is earlier.generated
+            text = again.get(earlier.new_path(name) if is_glue else name, "").replace(
+                *_REWRAPPED
+            )
+            if _loose_digest(text) == loose:
+                digests[name] = content_digest(text.encode())
+            elif is_glue and _loose_digest(earlier.text(name)) == loose:
+                digests[name] = earlier.digest(name)
+                earlier.doubtful.add(name)
+            else:
+                digests[name] = _EDITED
 
 
 def _locked_entry(project: Project, record: dict[str, Any]) -> Entry:
+    """Work out the entry that a record came from, which may have changed since."""
     for entry in project.entries:
         if entry.digest == record["entry"]:
             return entry

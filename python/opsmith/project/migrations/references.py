@@ -6,25 +6,40 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from opsmith.project.layout import GENERATED
+from opsmith.project.migrations.earlier import FLAT_KERNEL
+
+CPP = (".c", ".cc", ".cpp", ".cu", ".cxx", ".h", ".hpp", ".inl")
 
 _INCLUDE = re.compile(r'(#\s*include\s*")([^"]+)"')
-FLAT_KERNEL = "core/kernel.cpp"
+
+Names = Mapping[str, str]
 
 
-def in_cpp(name: str, text: str, moved: Mapping[str, str]) -> str:
-    """``moved`` has the new path of each file by its old one."""
+def followed(
+    texts: Names, package: str, moved: Names, modules: Names
+) -> dict[str, str]:
+    """Rewrite files, given the new name of each path, and of each module in the package."""
 
-    def followed(match: re.Match[str]) -> str:
-        found = (moved[path] for path in _places(name, match[2]) if path in moved)
-        return f'{match[1]}{next(found, match[2]).removeprefix(f"{GENERATED}/")}"'
+    def rewritten(name: str, text: str) -> str:
+        if name.endswith(CPP):
+            return _in_cpp(name, texts, moved)
+        if name.endswith(".py"):
+            return _in_python(name, text, package, modules)
+        if name.endswith(("CMakeLists.txt", ".cmake")):
+            return _in_cmake(name, text, package, moved)
+        if name == "pyproject.toml":
+            return re.sub(r'(backend-path.*["\'])cmake', rf"\1{GENERATED}/cmake", text)
+        return text
 
-    return _INCLUDE.sub(followed, text)
+    return {name: rewritten(name, text) for name, text in texts.items()}
 
 
-def includers(header: str, texts: Mapping[str, str]) -> set[str]:
+def includers(header: str, texts: Names) -> set[str]:
     """Name the files that include a header, directly or not."""
     included = {
-        name: {path for _, to in _INCLUDE.findall(text) for path in _places(name, to)}
+        name: {
+            _included(name, to, {*texts, header}) for _, to in _INCLUDE.findall(text)
+        }
         for name, text in texts.items()
     }
     found = {header}
@@ -33,27 +48,37 @@ def includers(header: str, texts: Mapping[str, str]) -> set[str]:
     return found - {header}
 
 
-def _places(includer: str, included: str) -> tuple[str, str]:
-    return os.path.normpath(PurePosixPath(includer).parent / included), included
+def _included(includer: str, name: str, files: set[str]) -> str:
+    beside = os.path.normpath(PurePosixPath(includer).parent / name)
+    return beside if beside in files else name
 
 
-def in_own_namespace(text: str, namespace: str, stem: str) -> str:
-    """A flat operator's core was in ``core`` itself."""
-    return re.sub(rf"\b(namespace\s+|{namespace}::)core\b", rf"\g<0>::{stem}", text)
+def _in_cpp(name: str, texts: Names, moved: Names) -> str:
+    files = {*texts, *moved}
+
+    def follow(match: re.Match[str]) -> str:
+        path = moved.get(_included(name, match[2], files), "").removeprefix(
+            f"{GENERATED}/"
+        )
+        return f'{match[1]}{path or match[2]}"'
+
+    return _INCLUDE.sub(follow, texts[name])
 
 
-def in_cmake(text: str, package: str, moved: Mapping[str, str]) -> str:
-    # Generated CMake adds the kernels, and the generated headers' folder.
-    listed = rf"(add_library\(\s*{package}_core\b[^)]*?)\s+{FLAT_KERNEL}"
-    text = re.sub(listed, r"\1", text) if FLAT_KERNEL in moved else text
+def _in_cmake(name: str, text: str, package: str, moved: Names) -> str:
+    if FLAT_KERNEL in moved:  # Generated CMake adds every kernel.
+        text = re.sub(
+            rf"(add_library\(\s*{package}_core\b[^)]*?)\s+{FLAT_KERNEL}", r"\1", text
+        )
+    # In another folder's CMakeLists.txt, a bare path starts at that folder.
+    start = r"(?<=_DIR\}/)" + r"|(?<![\w./-])" * (not name.endswith("/CMakeLists.txt"))
     paths = "|".join(map(re.escape, moved))
     return re.sub(
-        rf"(?:(?<![\w./-])|(?<=\}}/))(?:{paths})(?![\w.])", lambda m: moved[m[0]], text
+        rf"(?:{start})(?:{paths})(?![\w.])", lambda found: moved[found[0]], text
     )
 
 
-def in_python(name: str, text: str, package: str, modules: Mapping[str, str]) -> str:
-    """``modules`` has the new name of each, within the package, by its old one."""
+def _in_python(name: str, text: str, package: str, modules: Names) -> str:
     parts = PurePosixPath(name).parts
     starts = [rf"(?<![\w.]){package}\."]
     starts += [rf"\bfrom\s+\.{{{len(parts) - 1}}}"] * (parts[0] == package)

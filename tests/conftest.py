@@ -51,8 +51,10 @@ def pytest_ignore_collect(collection_path, config):
     return True if is_for_clang and not config.getoption("clang") else None
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(items, config):
     """Start the slowest files first, so that no core waits at the end."""
+    if not config.getoption("clang"):
+        items[:] = [item for item in items if not item.get_closest_marker("clang_only")]
     tests = Counter(item.path for item in items)
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: -slow[item.path] / tests[item.path])

@@ -37,7 +37,7 @@ def test_cores_include_no_framework():
 
 def test_importing_the_package_loads_no_framework():
     loaded = run_python(
-        "import sys, opsmith.build, opsmith.cli; print(*sys.modules)"
+        "import sys, opsmith.build, opsmith.cli; print(*sys.modules)", fresh=True
     ).split()
     assert not {"torch", "executorch"} & set(loaded)
 

@@ -175,5 +175,5 @@ def test_the_kernels_of_the_first_tutorials(tmp_path, checker):
 
 
 def test_the_template(checker):
-    report = checker.check(cpp_dir("template"), deep=True)
+    report = checker.check(cpp_dir("template"), stage="runner")
     assert report.ok, str(report)

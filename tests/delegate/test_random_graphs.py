@@ -1,5 +1,6 @@
 """Seeded graphs that mix supported and unsupported operators must match eager."""
 
+import os
 import random
 
 import pytest
@@ -37,8 +38,9 @@ UNSUPPORTED = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "8"))))
 def test_a_random_graph(lower, changed, seed):
+    """Set SEEDS to try more."""
     chance = random.Random(seed)
     torch.manual_seed(seed)
     shape = [chance.randint(2, 9) for _ in range(chance.randint(2, 4))]

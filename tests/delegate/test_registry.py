@@ -163,5 +163,6 @@ def test_checking_without_glslc_says_what_to_install():
             print(error)
         """,
         env={"PATH": ""},
+        fresh=True,
     )
     assert "install glslc" in output

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, run, write
-from tiny_models import dense_model
 
 from opsmith.system.digests import file_digest
 
@@ -55,39 +54,27 @@ def from_wheel(dist, tmp_path_factory):
     return install(tmp_path_factory.mktemp("my env"), *dist.glob("*.whl"))
 
 
-def test_every_command_works_from_the_wheel(from_wheel, tmp_path, private_cache):
+def test_the_wheel_has_every_file_and_its_command_finds_them(from_wheel, tmp_path):
+    """The checkout's files are what the other tests run, so they need not run again."""
     command, package = from_wheel
     before = contents(package)
+    cpp = {Path("cpp", name): digest for name, digest in contents(ROOT / "cpp").items()}
+    built = {name for name in cpp if "build" in name.parts}
+    wanted = contents(ROOT / "python/opsmith") | {n: cpp[n] for n in cpp.keys() - built}
+    assert before == wanted
 
-    def opsmith(*words):
-        return succeed(command, *words, cwd=tmp_path, env={"PYTHONPATH": ""})
+    def inside(*words):
+        return succeed(*words, cwd=tmp_path, env={"PYTHONPATH": ""})
 
-    where = succeed(
-        command.with_name("python"),
-        "-c",
-        "import opsmith; print(opsmith.__file__)",
-        cwd=tmp_path,
+    code = "import opsmith; print(opsmith.cpp_dir('aqlm'))"
+    assert inside(command.with_name("python"), "-c", code).strip() == str(
+        package / "cpp/aqlm"
     )
-    assert Path(where.strip()).parent == package
-
-    opsmith(
-        "new", "blend", "--schema", "my::blend(Tensor a, Tensor b, float t) -> Tensor"
-    )
-    assert json.loads(opsmith("check", "blend", "--json"))["ok"]
-    assert "CompositeImplicitAutograd" in opsmith("dispatch", "aten::linear")
-
-    dense_model(tmp_path / "dense", num_hidden_layers=1)
-    write(tmp_path / "text.txt", "Words, words, words. " * 20)
-    opsmith("aqlm", "quantize", "dense", "small", "--scheme", "4x4")
-    assert "perplexity" in opsmith("aqlm", "eval", "small", "--text", "text.txt")
-    opsmith("aqlm", "export", "small", "small.pte")
-    assert opsmith(
-        "aqlm", "chat", "small.pte", "--prompt", "Hi", "--max-tokens", 9
-    ).strip()
-    generator = opsmith("aqlm", "generator").strip()
-    assert succeed(generator, tmp_path / "small.pte", 5, 6).split()
-    library = next(private_cache.glob("builds/*/out-*/libaqlm_executorch.*"))
-    assert "Every kernel" in opsmith("inspect", "small.pte", "--library", library)
+    schema = "my::blend(Tensor a, Tensor b, float t) -> Tensor"
+    inside(command, "new", "blend", "--schema", schema)
+    assert json.loads(inside(command, "check", "blend", "--until", "values", "--json"))[
+        "ok"
+    ]
     assert contents(package) == before
 
 

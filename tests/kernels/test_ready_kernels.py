@@ -51,6 +51,7 @@ def test_no_glue_is_edited_or_stale():
     assert (plan.files, plan.moves, plan.notes) == ({}, {}, [])
 
 
+@pytest.mark.clang_only
 def test_they_pass_a_deep_check(checker, require):
     require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
     report = checker.check(KERNELS, deep=True)

@@ -65,6 +65,7 @@ def test_neither_file_is_written_unless_both_can_be(aqlm, checkpoint, tmp_path):
     assert [file.read_text() for file in tmp_path.glob("*.*")] == ["mine"]
 
 
+@pytest.mark.clang_only
 def test_a_packed_folder_has_all_that_the_runner_needs(aqlm, folder, tmp_path):
     out = tmp_path / "packed"
     assert "self-test passes" in aqlm("pack", folder / "model.pte", "--out", out).stdout

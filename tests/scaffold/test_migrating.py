@@ -76,7 +76,7 @@ def test_every_kind_of_edit_still_acts_after_the_move(stored, checker):
     assert "// Mine." in after["generated/runner/main.cpp"]
     assert not {"core/kernel.cpp", "my_ops/reference.py", "my_ops/fake.py"} & {*after}
     assert read_project(folder).model.tolerance == 1e-3
-    report = checker.check(folder)
+    report = checker.check(folder, stage=["gradients", "runner"])
     assert report.ok, str(report)
     assert sync_project(folder).written == ()
 

@@ -57,7 +57,8 @@ def test_the_namespaces_that_upstream_defines_are_known():
         from opsmith._upstream import executorch, operators
         executorch.define_operators()
         print(*{name.partition("::")[0] for name in operators.all_schemas()})
-        """
+        """,
+        fresh=True,
     )
     known = PYTORCH_NAMESPACES | INTERNAL_NAMESPACES | executorch.NAMESPACES
     assert set(found.split()) <= known

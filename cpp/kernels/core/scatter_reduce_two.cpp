@@ -144,8 +144,12 @@ void compute(View<const T> self, int64_t dim, View<const Any> index, View<const 
   const Walk walk(self.shape, dim, index, src.shape);
   T* const to = out.data;
   const T* const from = src.data;
+  // Apart from the generic lambda, or it would be compiled again for each reduction.
+  const auto start_from = [&](T identity) {
+    walk([=](int64_t target, int64_t) { to[target] = identity; });
+  };
   const auto reduce_with = [&](T identity, auto combine) {
-    if (!include_self) walk([=](int64_t target, int64_t) { to[target] = identity; });
+    if (!include_self) start_from(identity);
     walk([=](int64_t target, int64_t source) {
       to[target] = combine(to[target], from[source]);
     });

@@ -17,11 +17,12 @@ def launcher_setting(source: Path, toolchain: Toolchain) -> dict[str, str]:
     is_chosen = _SETTING in os.environ or Path(toolchain.compiler[0]).name == "ccache"
     if not ccache or is_chosen:
         return {}
-    template = cpp_dir("template")
-    folder, originals = source, f"{template}|{cpp_dir('pack') / 'frame'}"
-    if source != template and source.is_relative_to(template.parent):
-        folder = template.parent  # Bundled projects include one another.
-        originals = str(folder)
     launcher = [sys.executable, "-IS", Path(__file__).with_name("launcher.py")]
-    words = [*launcher, folder, originals, cache_dir() / "ccache", ccache]
+    words = [
+        *launcher,
+        source,
+        cpp_dir("common").parent,
+        cache_dir() / "ccache",
+        ccache,
+    ]
     return {_SETTING: ";".join(map(str, words))}

@@ -11,25 +11,28 @@ Ninja starts this script for every source, so it imports as little as it can.
 import os
 import sys
 
-_LINK = ".opsmith-source"
 _BINDINGS = ("/generated/bindings/torch.cpp", "/generated/bindings/executorch.cpp")
+_ORIGINALS = ("template", "pack/frame")
 
 
-def main(folder: str, originals: str, cache: str, *command: str) -> int:
+def main(project: str, bundled: str, cache: str, *command: str) -> int:
     os.environ.setdefault("CCACHE_DIR", cache)
     os.environ.setdefault("CCACHE_DEPEND", "1")  # A miss then costs no preprocessing.
     os.environ["CCACHE_BASEDIR"] = ""  # Diagnoses need absolute paths in messages.
-    if "-MF" not in command or not _is_opsmiths(command[-1], folder, originals):
+    file, name, folder = command[-1], ".opsmith-source", project
+    if not _is_copy(file, project, bundled):  # Bundled projects include one another.
+        name, folder = ".opsmith-bundled", bundled
+    if "-MF" not in command or not file.startswith(f"{folder}/"):
         os.execv(command[0], command)
     try:
-        os.symlink(folder, _LINK)
+        os.symlink(folder, name)
     except FileExistsError:
         pass
     except OSError:  # This file system has no links.
         os.execv(command[0], command)
 
-    status, messages = _run([_through_link(word, folder) for word in command])
-    link, real = os.fsencode(f"{_LINK}/"), os.fsencode(f"{folder}/")
+    status, messages = _run([_through_link(word, folder, name) for word in command])
+    link, real = os.fsencode(f"{name}/"), os.fsencode(f"{folder}/")
     sys.stderr.buffer.write(messages.replace(link, real))
     if status == 0:
         with open(command[command.index("-MF") + 1], "r+b") as depfile:
@@ -40,13 +43,13 @@ def main(folder: str, originals: str, cache: str, *command: str) -> int:
     return status
 
 
-def _is_opsmiths(file: str, folder: str, originals: str) -> bool:
-    if not file.startswith(f"{folder}/"):
+def _is_copy(file: str, project: str, bundled: str) -> bool:
+    if not file.startswith(f"{project}/"):
         return False
-    if file.endswith(_BINDINGS):
-        return True
-    copied = (root + file[len(folder) :] for root in originals.split("|"))
-    return any(os.path.isfile(each) and _code(file) == _code(each) for each in copied)
+    originals = (f"{bundled}/{each}{file[len(project) :]}" for each in _ORIGINALS)
+    return file.endswith(_BINDINGS) or any(
+        os.path.isfile(each) and _code(file) == _code(each) for each in originals
+    )
 
 
 def _code(file: str) -> list[bytes]:
@@ -56,10 +59,10 @@ def _code(file: str) -> list[bytes]:
         return [line for line in lines if not line.lstrip().startswith(markers)]
 
 
-def _through_link(word: str, folder: str) -> str:
+def _through_link(word: str, folder: str, link: str) -> str:
     for flag in ("", "-I"):
         if f"{word}/".startswith(f"{flag}{folder}/"):
-            return word.replace(folder, _LINK, 1)
+            return word.replace(folder, link, 1)
     return word
 
 

@@ -1,5 +1,5 @@
 # make html [ONLY=text] [STRICT=1]       run the tutorials and build the site
-# make test [STRICT=1]                   linters, type checker, pytest (some twice, with clang), the site
+# make test [STRICT=1]                   linters, type checker, the site, pytest (some twice, with clang)
 # make test-quick                        linters, type checker, the quick tests
 # make upstream [TORCH=x EXECUTORCH=y]   pytest and the site on other versions
 # make notebooks [ONLY=text]             run the notebooks, each twice, and follow the first pages
@@ -42,16 +42,13 @@ html: $(INSTALLED)
 		-D tutorial_only="$$ONLY" -D tutorial_strict=$(IS_STRICT) \
 		-D tutorial_jobs="$${JOBS:-0}"
 
-# The tests with clang run beside the rest, so that neither ends with an idle core. The site
-# times some cells, and so runs alone. The tests of its pages come last.
-test: lint
-	@mkdir -p _build
+# The site times some cells, so it runs alone, and first, since some tests read its pages.
+# The tests with clang run beside the others, so that neither ends with an idle core.
+test: lint html
 	$(PY) $(PYTEST) --numprocesses 0 --clang @tests/clang/selection.txt \
 		--junitxml _build/clang.xml >_build/clang.log 2>&1 & \
-	$(PY) $(PYTEST) --ignore tests/pages --junitxml _build/pytest.xml; tests=$$?; \
+	$(PY) $(PYTEST) --junitxml _build/pytest.xml; tests=$$?; \
 	wait $$!; clang=$$?; cat _build/clang.log; exit $$((tests | clang))
-	@$(MAKE) --no-print-directory html
-	$(PY) $(PYTEST) --dist worksteal tests/pages --junitxml _build/pages.xml
 
 test-quick: lint
 	$(PY) $(PYTEST) --ignore tests/pages -m "not slow" --quiet

@@ -31,7 +31,8 @@ def main(project: str, bundled: str, cache: str, *command: str) -> int:
     except OSError:  # This file system has no links.
         os.execv(command[0], command)
 
-    status, messages = _run([_through_link(word, folder, name) for word in command])
+    words = [_through_link(word, folder, name) for word in command]
+    status, messages = _run([*words, f"-fmacro-prefix-map={name}/="])
     link, real = os.fsencode(f"{name}/"), os.fsencode(f"{folder}/")
     sys.stderr.buffer.write(messages.replace(link, real))
     if status == 0:

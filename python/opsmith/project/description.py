@@ -13,6 +13,7 @@ from opsmith.project.operator import OperatorName
 from opsmith.project.source import Source
 
 FILE_NAME = "opsmith.toml"
+FORMAT = 3
 #: What a check calls the model, where it would name an operator.
 MODEL = "model"
 DEFAULT_TOLERANCE = 1e-4

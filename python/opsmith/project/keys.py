@@ -7,7 +7,6 @@ from typing import Any
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as schemas
 
-FORMAT = 3
 MAX_OPERATORS = 200
 SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),

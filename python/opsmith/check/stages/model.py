@@ -80,7 +80,11 @@ def export_stage(subject: Subject) -> str:
     cause = (
         f"{name} must return a model that runs, its inputs and their dynamic shapes."
     )
-    with session.blaming(Diagnosis("python-error", cause, "model")), torch.no_grad():
+    fix = "Make it run in plain PyTorch first. The symptom is its error there."
+    with (
+        session.blaming(Diagnosis("python-error", cause, "model", fix)),
+        torch.no_grad(),
+    ):
         model, inputs, shapes = example()
         require_deterministic(model, inputs)
         # Twice, on a copy, since the model may keep state from call to call.

@@ -5,7 +5,7 @@ from typing import Any
 
 import tomlkit
 
-from opsmith.project.keys import FORMAT
+from opsmith.project.description import FORMAT
 from opsmith.project.layout import implied_keys
 from opsmith.project.migrations.tables import ABSENT, format_of, is_flat
 from opsmith.project.source import Source

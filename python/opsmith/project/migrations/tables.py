@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from opsmith.project import keys
 from opsmith.project import lock as locks
+from opsmith.project.description import FORMAT
 from opsmith.project.entry import Entry
 from opsmith.project.layout import GENERATED
 from opsmith.project.lock import Lock
@@ -37,9 +38,9 @@ def as_current(stored: dict[str, Any], lock: Lock) -> Reading:
     """:raises ValueError: A key is unknown, missing, or holds the wrong thing."""
     # First, since a later format may have keys that this release does not know.
     version, table = format_of(stored), dict(stored)
-    if isinstance(version, int) and not 1 <= version <= keys.FORMAT:
+    if isinstance(version, int) and not 1 <= version <= FORMAT:
         raise ValueError(
-            f"it has format {version}, and this Opsmith reads formats 1 to {keys.FORMAT}."
+            f"it has format {version}, and this Opsmith reads formats 1 to {FORMAT}."
         )
     if version == 1:
         table = _with_operators(table)
@@ -48,7 +49,7 @@ def as_current(stored: dict[str, Any], lock: Lock) -> Reading:
         table["operators"] = [_without_layout(o) if o in flat else o for o in operators]
     keys.validate(table)
 
-    is_outdated = version < keys.FORMAT
+    is_outdated = version < FORMAT
     if is_outdated:
         table |= {name: ABSENT[name] | table.get(name, {}) for name in ABSENT}
         # The model had no tolerance of its own, and this was how to give it one.
@@ -68,7 +69,7 @@ def _with_operators(table: dict[str, Any]) -> dict[str, Any]:
         raise ValueError('operator is missing; give it as "namespace::name".')
     if "operators" in table:
         raise ValueError(
-            f"[[operators]] needs format = {keys.FORMAT}, in place of operator."
+            f"[[operators]] needs format = {FORMAT}, in place of operator."
         )
     if "samples" not in table.get("python", {}):
         raise ValueError('python.samples is missing; give it as "module:function".')

@@ -14,8 +14,7 @@ import tomlkit
 
 from opsmith.build import BuildError
 from opsmith.build.extension import build_extension
-from opsmith.project.description import FILE_NAME
-from opsmith.project.keys import FORMAT
+from opsmith.project.description import FILE_NAME, FORMAT
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import formatted, turn_at
 from opsmith.system.processes import describe_exit, process_group

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 
 from opsmith.project import names
+from opsmith.project.description import FORMAT
 from opsmith.project.dtypes import DTYPES
-from opsmith.project.keys import FORMAT
 from opsmith.project.layout import GENERATED, GENERATED_MODULES
 from opsmith.project.spellings import SPELLINGS
 from opsmith.scaffold.files import files_in, formatted

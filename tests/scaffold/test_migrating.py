@@ -50,10 +50,26 @@ def test_every_kind_of_edit_still_acts_after_the_move(stored, checker):
         folder / "core/gain.cpp",
         '#include "gain.h"\nnamespace my_ops::core { float gain(Input) { return 3; } }\n',
     )
+    write(
+        folder / "core/one.cpp",
+        "namespace my_ops { namespace core { int one() { return 1; } } }",
+    )
     for name, old, new in [
+        ("core/top.cpp", '"core/top.h"', '"core/top.h"\n#include "gain.h"'),
+        (
+            "core/top.cpp",
+            "  return Status::success",
+            "  gain({});\n  return Status::success",
+        ),
+        ("core/kernel.cpp", "void compute", "int one();\nvoid compute"),
+        ("core/kernel.cpp", "* y.data[i]", "* y.data[i] * one()"),
         ("core/kernel.cpp", '"core/kernel.h"', '"core/gain.h"'),
         ("core/kernel.cpp", "= x.data[i]", "= gain(x) * x.data[i]"),
-        ("CMakeLists.txt", "core/kernel.cpp", "core/kernel.cpp core/gain.cpp"),
+        (
+            "CMakeLists.txt",
+            "core/kernel.cpp",
+            "core/kernel.cpp core/gain.cpp core/one.cpp",
+        ),
         ("my_ops/reference.py", "return x +", "return 3 * x +"),
         ("my_ops/fake.py", "return x.new", "return y.new"),
         ("my_ops/gradient.py", "reference(*values)", "reference(*values) * 1"),
@@ -160,6 +176,7 @@ def test_the_description_keeps_what_its_author_decided(stored):
     after, text = read_project(file).operators[0], file.read_bytes().decode("cp1251")
     for key in ("runner", "options", "model", "lower", "samples", "torch"):
         assert getattr(after, key) == getattr(before, key)
+    assert text.count("mine:calls") == 1
     assert "# Not yet.\r\n" in text and "# Привет\r\n" in text
     assert not [word for word in ("layout", "[files]", "my_ops_torch") if word in text]
 

@@ -13,6 +13,7 @@ from opsmith.cli.examples import Command
 from opsmith.cli.inspect import IMPORTS, TRUST
 from opsmith.cli.status import refusing_bad_input, stdout_to_stderr
 
+_MOST_LISTED = 8
 _DIR = click.argument(
     "folder", metavar="[DIR]", default=".", type=click.Path(path_type=Path)
 )
@@ -168,8 +169,15 @@ def sync(folder: Path, overwrite: bool) -> None:
     """
     with _refusing_conflicts():
         changes = scaffold.sync_project(folder, overwrite=overwrite)
-    for verb, names in (("Wrote", changes.written), ("Removed", changes.removed)):
-        for name in names:
+    glue = [name for name in changes.written if "generated/" in name]
+    own = [name for name in changes.written if name not in glue]
+    for verb, names, kind in (
+        ("Wrote", own, ""),
+        ("Wrote", glue, "generated files"),
+        ("Removed", changes.removed, "files that held no edit"),
+    ):
+        is_long = kind and len(names) > _MOST_LISTED
+        for name in [f"{len(names)} {kind}"] if is_long else names:
             click.echo(f"{verb} {name}")
     if not changes.written and not changes.removed:
         click.echo("The generated files are up to date.")

@@ -35,13 +35,13 @@ def rewritten(source: Source, schema: str | None) -> Source:
         "gradient": f"{package}/gradient.py",
     }
     roles = {role: f"{package}.{role}:{role}" for role in ("reference", "samples")}
-    if not any("name" in own for own in operators):  # Those may rely on the defaults.
-        implied["python"] |= roles
     for own in filter(is_flat, operators):
         _remove(own, "layout")
         for role in (role for role in roles if role not in own):
             if stored["python"].get(role, roles[role]) != roles[role]:
                 own[role] = stored["python"][role]
+    if not any("name" in own for own in operators):  # Only those take the defaults.
+        implied["python"] |= {role: stored["python"].get(role, "") for role in roles}
     for name, values in implied.items():
         _leave_out(
             document,

@@ -1,10 +1,11 @@
 """Give a flat operator's code the namespace and the module that any other has."""
 
 import re
+from pathlib import PurePosixPath
 
 from opsmith.project import names
 from opsmith.project.migrations import merging, references
-from opsmith.project.migrations.earlier import Earlier
+from opsmith.project.migrations.earlier import FLAT_KERNEL, Earlier
 
 _ROLES = ("reference", "samples", "fake", "gradient")
 
@@ -14,13 +15,28 @@ def module_file(earlier: Earlier) -> str:
 
 
 def give_own_namespace(earlier: Earlier, texts: dict[str, str]) -> None:
-    """Its core was in ``core`` itself. Other operators' code stays where it is."""
+    """Its core was in ``core`` itself, and so were its helpers, which move with it."""
     cpp = {name: text for name, text in texts.items() if name.endswith(references.CPP)}
-    is_alone = len(earlier.project.operators) == 1
-    outer = names.cpp_namespace(earlier.package)
-    core = rf"\b{outer}(::|\s*\{{\s*namespace\s+)core\b"
-    for name in cpp if is_alone else references.includers("core/kernel.h", cpp):
-        texts[name] = re.sub(core, rf"\g<0>::{earlier.stem}", cpp[name])
+    kernels = {own.file_for("kernel") for own in earlier.project.operators} - {
+        FLAT_KERNEL
+    }
+    others = "|".join(re.escape(PurePosixPath(name).stem) for name in kernels) or "$^"
+    outer, stem = names.cpp_namespace(earlier.package), earlier.stem
+    inside = r"\s*(?:::|\{\s*namespace\s)\s*"
+    core = rf"\b{outer}{inside}core\b(?!{inside}(?:{others})\b)"
+    # Other operators must still find the helpers that they share with it.
+    sharing = (
+        f"namespace {outer}::core {{ namespace {stem} {{}} using namespace {stem}; }}\n"
+    )
+    shared = references.included_by(kernels, cpp)
+    for name, text in cpp.items():
+        if name in shared and (first := re.search(rf"namespace\s+{core}", text)):
+            parts = [text[: first.start()], text[first.start() :]]
+        else:
+            parts = [text]
+        texts[name] = sharing.join(
+            re.sub(core, rf"\g<0>::{stem}", part) for part in parts
+        )
 
 
 def gather_modules(
@@ -46,6 +62,9 @@ def gather_modules(
     }
     merged = None if is_named else merging.merged(kept, package)
     if kept:
+        merged = merged and merged.replace(
+            f" in {FLAT_KERNEL} ", f" in core/{earlier.stem}.cpp "
+        )
         texts[module_file(earlier)] = merged or merging.forwarding(kept, package)
     for role in kept:
         earlier.drafts.pop(files[role], None)

@@ -79,8 +79,8 @@ def _plan_moves(earlier: Earlier, migration: Migration) -> None:
                     "Give that file another name, and run `opsmith sync` again."
                 )
         migration.notes.append(
-            f"{FLAT_KERNEL} is now {moved[FLAT_KERNEL]}, and the operator's reference and "
-            f"samples are in {flat.module_file(earlier)}."
+            f"{FLAT_KERNEL} is now {moved[FLAT_KERNEL]}, and {flat.module_file(earlier)} has "
+            "the operator's Python, or imports it where joining the modules was not safe."
         )
     _rewrite_own_files(earlier, migration, moved)
 
@@ -88,8 +88,12 @@ def _plan_moves(earlier: Earlier, migration: Migration) -> None:
     drafts = {
         name: digest for name, digest in earlier.drafts.items() if name not in gone
     }
+    # Its results may have other names now, which by itself asks nothing of the author.
+    current = {entry.digest for entry in earlier.project.entries}
     records = [
-        record | {"core": moved.get(record.get("core", ""), record.get("core"))}
+        record | {"core": record.get("entry") not in current and moved.get(FLAT_KERNEL)}
+        if record.get("core") == FLAT_KERNEL and earlier.flat
+        else record
         for record in earlier.project.lock.operators
     ]
     migration.lock, migration.doubtful = (

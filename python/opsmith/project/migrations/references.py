@@ -34,18 +34,16 @@ def followed(
     return {name: rewritten(name, text) for name, text in texts.items()}
 
 
-def includers(header: str, texts: Names) -> set[str]:
-    """Name the files that include a header, directly or not."""
-    included = {
-        name: {
-            _included(name, to, {*texts, header}) for _, to in _INCLUDE.findall(text)
-        }
-        for name, text in texts.items()
-    }
-    found = {header}
-    while more := {name for name in included if included[name] & found} - found:
-        found |= more
-    return found - {header}
+def included_by(sources: set[str], texts: Names) -> set[str]:
+    """Name these files and those that they include, directly or not."""
+    found, pending = set[str](), [*sources & texts.keys()]
+    while pending:
+        if (name := pending.pop()) in texts and name not in found:
+            found.add(name)
+            pending += (
+                _included(name, to, {*texts}) for _, to in _INCLUDE.findall(texts[name])
+            )
+    return found
 
 
 def _included(includer: str, name: str, files: set[str]) -> str:

@@ -118,7 +118,7 @@ def leaked_bytes(subject: Subject, call: Call) -> int:
 
 def require_no_leak(subject: Subject, call: Call) -> None:
     texts = [value for value in call.values.values() if isinstance(value, str)]
-    # PyTorch's stable ABI leaks these, unless the binding is of format 2.
+    # PyTorch's stable ABI leaks these, unless a generated binding frees them.
     upstream = sum(2 * _LEAST_BLOCK + 16 + len(text.encode()) for text in texts)
     if (leaked := leaked_bytes(subject, call)) > upstream:
         cause = (

@@ -72,7 +72,7 @@ class Checker:
         wanted = _wanted(until, _names(stage), deep)
         described = read_project(project)
         subjects = described.select(_names(operator))
-        if described.model and len(subjects) == len(described.operators):
+        if described.model and not operator:
             subjects += (described.model,)
         self._servers = self._servers or ForkServers()
         folder, done = _run_folder(), list[Stage]()

@@ -119,7 +119,7 @@ class ForkServers(contextlib.AbstractContextManager["ForkServers"]):
         self._started: list[int] = []
         self._lifeline: int | None = None
         self._folder = Path(os.environ.get(SHARING_VARIABLE, os.devnull))
-        if is_private or not (self._folder / "lifeline").exists():
+        if is_private or not (self._folder / "lifeline").is_fifo():
             parent = tempfile.gettempdir()
             parent = parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"
             self._folder = Path(tempfile.mkdtemp(prefix="opsmith-", dir=parent))

@@ -18,7 +18,9 @@ def test_expect_error_prints_the_native_log_and_the_exception(capsys):
     assert capsys.readouterr().out == "the cause\nRuntimeError: 0x14\n"
 
 
-def test_expect_error_fails_without_the_expected_error():
+def test_expect_error_fails_without_the_expected_error(monkeypatch):
+    # The notebook tests import it, and a notebook only warns.
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     with pytest.raises(AssertionError, match="there was none"), expect_error("x"):
         pass
     with pytest.raises(AssertionError, match="containing 'this'"), expect_error("this"):

@@ -8,7 +8,7 @@ from helpers import replace, run
 from opsmith.check import STAGES
 from opsmith.cli import main
 from opsmith.project.description import DescriptionError
-from opsmith.project.reading import read_description
+from opsmith.project.reading import read_project
 
 OPSMITH = (sys.executable, "-m", "opsmith")
 
@@ -41,11 +41,11 @@ def test_an_unusable_call_exits_with_2(tmp_path, project):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_description_reads_the_same_however_it_was_saved(project, encoding, newline):
-    clean, file = read_description(project), project / "opsmith.toml"
+    clean, file = read_project(project).shared, project / "opsmith.toml"
     file.write_bytes(
         f"# café\n{file.read_text()}".replace("\n", newline).encode(encoding)
     )
-    assert read_description(project) == clean
+    assert read_project(project).shared == clean
 
 
 @pytest.mark.parametrize(
@@ -67,5 +67,5 @@ def test_a_description_reads_the_same_however_it_was_saved(project, encoding, ne
 def test_a_bad_description_is_refused_with_its_cause(project, old, new, message):
     replace(project / "opsmith.toml", old, new)
     with pytest.raises(DescriptionError) as refusal:
-        read_description(project)
+        read_project(project)
     assert message in str(refusal.value)

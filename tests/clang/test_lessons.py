@@ -149,7 +149,7 @@ def test_the_kernels_of_the_first_tutorials(tmp_path, checker):
             folder / f"lab_ops/operators/{name}.py",
             f"""
             import torch
-            from opsmith.gaps.ready import ready_kernels
+            from opsmith.model.ready import ready_kernels
             reference, samples = {reference}, lambda: [({sample})]
             """,
         )

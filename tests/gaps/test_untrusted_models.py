@@ -16,7 +16,7 @@ from torch.export import Dim
 
 from opsmith import gaps
 from opsmith.cli import main
-from opsmith.gaps.loading import Runtime
+from opsmith.model.loading import Runtime
 
 pytestmark = pytest.mark.slow
 

@@ -1,29 +1,23 @@
 """Write the model as a .pte file: ``python -m ready_ops.export model.pte``."""
 
 import torch
-from executorch.exir import (
-    ExecutorchBackendConfig,
-    ExecutorchProgramManager,
-    to_edge_transform_and_lower,
-)
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.exir import ExecutorchProgramManager, to_edge_transform_and_lower
 
 from ._generated.catalog import edge_config
-from ._generated.exporting import main, smallest_shapes
+from ._generated.exporting import RECIPE, main, smallest_shapes
 from .model import example
 
 
 def lower(exported: torch.export.ExportedProgram) -> ExecutorchProgramManager:
-    # EDIT: add partitioners here to hand parts of the model to a delegate.
+    # RECIPE follows [model] in opsmith.toml. It hands what it can to XNNPACK.
+    # EDIT: for another backend, put its partitioner first.
     edge = to_edge_transform_and_lower(
-        exported,
-        partitioner=[],
+        RECIPE.prepared(exported),
+        partitioner=[*RECIPE.partitioners(exported)],
         constant_methods=smallest_shapes(exported),
-        compile_config=edge_config(),
+        compile_config=edge_config(*RECIPE.kept()),
     )
-    # Without this pass, a buffer that the model writes to loses its initial value.
-    keep_initial_values = InitializedMutableBufferPass([""])
-    return edge.to_executorch(ExecutorchBackendConfig(passes=[keep_initial_values]))
+    return edge.to_executorch(RECIPE.backend_config())
 
 
 if __name__ == "__main__":

@@ -10,8 +10,10 @@ endif()
 set(MY_OPS_TORCH OFF)
 set(MY_OPS_RUNNER OFF)
 add_subdirectory(kernels)
-# Only Python loads the shared library, and iOS would want it signed.
-set_target_properties(my_ops_executorch PROPERTIES EXCLUDE_FROM_ALL ON)
+if(TARGET my_ops_executorch)
+  # Only Python loads the shared library, and iOS would want it signed.
+  set_target_properties(my_ops_executorch PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 if(MY_OPS_SELFTEST)
   enable_testing()

@@ -39,7 +39,7 @@ def test_the_registrations_agree_with_the_kernel(operator, arguments):
 def test_executorch_matches_pytorch():
     from executorch.runtime import Runtime
 
-    if not any(operator.has_executorch_kernel for operator in operators()):
+    if operators() and not any(each.has_executorch_kernel for each in operators()):
         pytest.skip("ExecuTorch can express none of the operators")
     my_ops.load_executorch_kernels()
     model, inputs, dynamic_shapes = example()
@@ -47,7 +47,13 @@ def test_executorch_matches_pytorch():
     # Keep the program in a variable: it owns the bytes that the method reads.
     program = Runtime.get().load_program(lower(exported).buffer)
     method = program.load_method("forward")
-    torch.testing.assert_close(method.execute(inputs), tensors(model(*inputs)))
+    actual, expected = method.execute(inputs), tensors(model(*inputs))
+    if "quantize" not in str(exported.graph):
+        torch.testing.assert_close(actual, expected)
+        return
+    # A delegate rounds a quantized model otherwise, so the noise is what counts.
+    for got, wanted in zip(actual, expected, strict=True):
+        assert (got.double() - wanted.double()).norm() <= wanted.double().norm() / 4
 
 
 def tensors(values):

@@ -173,6 +173,16 @@ def harmless_callee(target: str) -> str | None:
     return target if is_harmless else None
 
 
+def version_of(value: object) -> int:
+    """Count the writes to a tensor."""
+    return value._version if isinstance(value, torch.Tensor) else 0
+
+
+def declared_arguments(operator: Any) -> dict[str, Any]:
+    """Return each argument's default, which is None where it has none."""
+    return {each.name: each.default_value for each in operator._schema.arguments}
+
+
 def paths(tree: Any) -> list[str]:
     return [_pytree.keystr(path) for path, _ in _pytree.tree_leaves_with_path(tree)]
 
@@ -205,6 +215,13 @@ def stored_calls(graph: dict[str, Any]) -> Iterator[StoredCall]:
                 described(list(given.values())),
                 described(node["outputs"]),
             )
+
+
+def stored_devices(module: dict[str, Any]) -> set[str]:
+    """Name the kinds of device that a graph's tensors were on."""
+    return {
+        meta["device"]["type"] for meta in module["graph"]["tensor_values"].values()
+    }
 
 
 def accept_containers(module: dict[str, Any]) -> None:

@@ -96,6 +96,12 @@ def wheel_library_with(name: str) -> tuple[Path, str] | None:
     return None
 
 
+def is_linkable(kernel: str) -> bool:
+    """Tell whether an app gets a kernel by linking the wheel's C++ libraries."""
+    found = wheel_library_with(kernel)
+    return found[1].startswith("link") if found else has_built_in_kernel(kernel)
+
+
 def define_operators() -> None:
     """Define what every process that lowers a model has. It takes several seconds."""
     importlib.import_module("executorch.exir")
@@ -157,6 +163,38 @@ def decompositions(operator: Any) -> dict[Any, Any]:
     from torch._decomp import get_decompositions
 
     return dict(get_decompositions([operator]))
+
+
+def has_decomposition(name: str) -> bool:
+    from torch._decomp import decomposition_table
+
+    return any(operator.name() == name for operator in decomposition_table)
+
+
+def xnnpack_may_take(name: str) -> bool:
+    """Tell whether XNNPACK's partitioner has a config for some overload of an operator."""
+    from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
+
+    namespace, _, rest = name.partition("::")
+    known = (config.target_name.partition(".")[0] for config in ALL_PARTITIONER_CONFIGS)
+    return namespace == "aten" and rest.partition(".")[0] in known
+
+
+def instruction_seconds(etdump: bytes) -> list[dict[int, float]]:
+    """Return the time of each instruction, by its number, for each recorded call."""
+    from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
+
+    calls = []
+    for block in deserialize_from_etdump_flatcc(etdump).run_data:
+        seconds: dict[int, float] = {}
+        for event in (each.profile_event for each in block.events or ()):
+            if event and event.name in ("OPERATOR_CALL", "DELEGATE_CALL"):
+                span = (event.end_time - event.start_time) / 1e9
+                seconds[event.instruction_id] = (
+                    seconds.get(event.instruction_id, 0) + span
+                )
+        calls += [seconds] * bool(seconds)
+    return calls
 
 
 def registered_kernels() -> list[Kernel]:

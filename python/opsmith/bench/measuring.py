@@ -1,28 +1,30 @@
-"""The process that loads a project and times it. It prints a line of JSON for each result."""
+"""The process that loads a project and times it."""
 
 import dataclasses
 import functools
 import json
-import os
-import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from opsmith._upstream.tracing import lighten_inductor
-from opsmith.bench.results import Comparison
+from opsmith.bench.results import Comparison, Profile
 from opsmith.bench.timing import interleaved
+from opsmith.bench.whole_model import time_model
 from opsmith.check.context.session import summary
 from opsmith.check.context.subject import Subject
+from opsmith.check.events import LOG_FILE
 from opsmith.check.process.fork import enter_project
 from opsmith.check.products import Products
 from opsmith.check.stages import load
 from opsmith.check.stages.export import CallModule
 from opsmith.check.stages.out_variant import lower_call
-from opsmith.check.variations.call import Call, dtype_name
+from opsmith.check.variations.call import Call
+from opsmith.model.places import dtype_name
+from opsmith.model.preload import THREADS
 from opsmith.project.reading import read_project
 
 Timed = Callable[[], object]
@@ -122,21 +124,28 @@ def _in_executorch(subject: Subject, role: str, sample: Call) -> Timed:
     return lambda: (program, method.execute(tensors))  # The program owns its memory.
 
 
-def main(job: dict[str, Any]) -> None:
-    # What the project prints goes to the log, and not among the results.
-    results = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+def measure(
+    file: Path,
+    operators: Sequence[str],
+    products: Products,
+    with_model: bool,
+    folder: Path,
+    on_step: Callable[[str], None],
+) -> tuple[Comparison | None, Profile | None]:
+    """Announce each operator's results as lines of JSON, and return the model's."""
+    torch.set_num_threads(THREADS)
     lighten_inductor()
+    project = read_project(file)
+    (folder / LOG_FILE).touch()
+    model = project.model if with_model else None
+    model = model if model and model.executorch and not model.torch_only else None
+    chosen = [*project.select(operators), *filter(None, [model])]
     with torch.no_grad():
-        chosen = read_project(job["description"]).select(job["operators"])
-        for subject in enter_project(
-            chosen, Products(**job["products"]), Path(job["folder"])
-        ):
+        subjects = enter_project(chosen, products, folder) if chosen else []
+        for subject in subjects:
             load.run(subject)
+        subjects = [one for one in subjects if not one.description.is_model]
+        for subject in subjects:
             for comparison in comparisons(subject):
-                print(json.dumps(dataclasses.asdict(comparison)), file=results)
-
-
-if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
-    os._exit(0)  # Tearing PyTorch down takes a second, and serves no one.
+                on_step(json.dumps(dataclasses.asdict(comparison)))
+    return time_model(model, subjects) if model else (None, None)

@@ -1,24 +1,19 @@
-"""Check a project's values, and then have a process of its own time it."""
+"""Make sure that a project or a model is right, and have another process time it."""
 
-import dataclasses
 import json
 import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from opsmith.bench.results import Benchmark, Comparison, Timing
+from opsmith.bench.results import Benchmark, Comparison, ModelBenchmark, Timing
 from opsmith.check import check
-from opsmith.check.events import LOG_FILE
 from opsmith.check.stages import build
-from opsmith.errors import OpsmithError
+from opsmith.model.files import Request, require_archive
+from opsmith.model.worker import in_worker
+from opsmith.project.description import DELEGATES
 from opsmith.project.reading import read_project
-from opsmith.system.processes import describe_exit, process_group
-
-_LOG_LINES = 10
 
 
 def bench(
@@ -27,50 +22,52 @@ def bench(
     operator: str | Sequence[str] = (),
     on_comparison: Callable[[Comparison], None] | None = None,
 ) -> Benchmark:
-    """Time a project's operators on their samples, unless one gives wrong values.
+    """Time a project's operators and its model, unless an operator gives wrong values.
 
     :param project: A description file, or a folder that holds ``opsmith.toml``.
-    :param operator: The names of those to time. The default is all.
-    :param on_comparison: Hears of each result as it is ready.
+    :param operator: The names of those to time. The default is all, and the model.
+    :param on_comparison: Hears of each operator's result as it is ready.
     :raises DescriptionError: The description is missing or unusable.
     """
     report = check(project, until="values", operator=operator)
     if not report.ok:
         return Benchmark(report)
     described, comparisons = read_project(project), []
+
+    def hear(line: str) -> None:
+        comparisons.append(_comparison(json.loads(line)))
+        if on_comparison:
+            on_comparison(comparisons[-1])
+
+    names = [stage.operator for stage in report.stages if stage.name == "load"]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        products = build.run(described, folder, with_runner=False, timeout=None)
-        job = {
-            "description": str(described.file),
-            "operators": [s.operator for s in report.stages if s.name == "load"],
-            "products": dataclasses.asdict(products),
-            "folder": name,
-        }
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "opsmith.bench.measuring",
-            json.dumps(job),
-        ]
-        with (
-            (folder / LOG_FILE).open("w") as log,
-            process_group(command, stdout=subprocess.PIPE, stderr=log) as process,
-        ):
-            assert process.stdout
-            for line in process.stdout:
-                comparisons.append(_comparison(json.loads(line)))
-                if on_comparison:
-                    on_comparison(comparisons[-1])
-            status = process.wait()
-        if status:
-            lines = (folder / LOG_FILE).read_text(errors="replace").splitlines()
-            raise OpsmithError(
-                f"The timing process {describe_exit(status)}. `opsmith check` may say why.\n"
-                + "\n".join(lines[-_LOG_LINES:])
-            )
-    return Benchmark(report, tuple(comparisons))
+        products = build.run(described, Path(name), with_runner=False, timeout=None)
+        model, profile = in_worker(
+            "opsmith.bench.measuring:measure",
+            *(described.file, names, products, not operator, Path(name)),
+            on_step=hear,
+        )
+    return Benchmark(report, tuple(comparisons), model, profile)
+
+
+def bench_model(
+    model: str | os.PathLike[str],
+    libraries: Iterable[str | os.PathLike[str]] = (),
+    imports: Iterable[str] = (),
+    *,
+    trust: bool = False,
+    delegate: str = DELEGATES[0],
+    on_step: Callable[[str], None] | None = None,
+) -> ModelBenchmark:
+    """Lower a model as ``pack`` does, and if it is right, find where its time goes.
+
+    The options are those of :func:`~opsmith.gaps.inspect_model`.
+    """
+    require_archive(Path(model).expanduser())
+    request = Request.of(model, libraries, imports, trust, delegate)
+    return ModelBenchmark(
+        *in_worker("opsmith.bench.profiling:profile_model", request, on_step=on_step)
+    )
 
 
 def _comparison(record: dict[str, Any]) -> Comparison:

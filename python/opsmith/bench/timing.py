@@ -7,10 +7,19 @@ from collections.abc import Callable, Sequence
 from opsmith.bench.results import Timing
 
 _ROUNDS = 15
+_TRIES = 3
 _ROUND_SECONDS = 0.005
 
 
 def interleaved(calls: Sequence[Callable[[], object]]) -> list[Timing]:
+    for _ in range(_TRIES):
+        timings = _rounds(calls)
+        if all(timing.is_steady for timing in timings):
+            break
+    return timings
+
+
+def _rounds(calls: Sequence[Callable[[], object]]) -> list[Timing]:
     timers = [timeit.Timer(call) for call in calls]
     repeats = [_repeats(timer) for timer in timers]
     seconds: list[list[float]] = [[] for _ in calls]

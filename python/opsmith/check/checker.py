@@ -56,7 +56,7 @@ class Checker:
         project: Place = ".",
         *,
         until: str = STAGES[-1],
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | None = None,
         on_stage: Callable[[Stage], None] | None = None,
         operator: str | Sequence[str] = (),
         deep: bool = False,
@@ -76,7 +76,13 @@ class Checker:
             subjects += (described.model,)
         self._servers = self._servers or ForkServers()
         folder, done = _run_folder(), list[Stage]()
-        launcher = Launcher(self._servers, installation(), folder, timeout)
+        launcher = Launcher(
+            self._servers,
+            installation(),
+            folder,
+            timeout or DEFAULT_TIMEOUT,
+            timeout is None,
+        )
         kept = Path(keep_model) if keep_model else None
         current = Execution(described, subjects, wanted, launcher, fresh, kept)
         try:
@@ -111,7 +117,7 @@ def check(
     project: Place = ".",
     *,
     until: str = STAGES[-1],
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
     operator: str | Sequence[str] = (),
     deep: bool = False,
     stage: str | Sequence[str] = (),
@@ -123,7 +129,8 @@ def check(
 
     :param project: A description file, or a folder that holds ``opsmith.toml``.
     :param until: The last stage to run.
-    :param timeout: Seconds for each step of a stage. A build gets ten times as long.
+    :param timeout: Seconds for each step of a stage. A build gets ten times as long. The
+        default is 120, and more for the steps of a large model.
     :param operator: The names of those to check. The default is all, and the model.
     :param deep: Go on to the sanitizers and to Arm.
     :param stage: Run only these stages, and those that they need.

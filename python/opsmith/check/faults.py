@@ -68,6 +68,8 @@ class Fault(Exception):
         self.file = ""
         #: The arguments of the smallest call that was found to fail in the same way.
         self.smallest = ""
+        #: What upstream said, and a command that shows the fault, if another process found it.
+        self.symptom = self.command = ""
 
     @classmethod
     def of(cls, diagnosis: Diagnosis) -> "Fault":

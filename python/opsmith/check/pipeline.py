@@ -16,6 +16,7 @@ _LOADING, _IN_PYTORCH, _IN_EXECUTORCH, _ALONE = (
     "alone",
 )
 _PRELOAD = "opsmith.check.process.preload"
+_FOR_DELEGATING = "opsmith.model.preload:warm_up"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Job:
     @property
     def preparation(self) -> list[str]:
         own = (step for stage in self.stages for step in PIPELINE[stage].preparation)
-        return [f"{_PRELOAD}:for_all", *own]
+        lowers_model = self.subjects[0].is_model and "out-variant" in self.stages
+        return [f"{_PRELOAD}:for_all", *own, *[_FOR_DELEGATING] * lowers_model]
 
     @property
     def is_deep(self) -> bool:

@@ -117,7 +117,7 @@ def _stamps(paths: Iterable[Path]) -> Stamps:
 
 def built_elsewhere(project: Project) -> list[Path]:
     """List the libraries and the runner that the description names by their paths."""
-    own = project.operators[0]
+    own = project.shared
     names = (*own.torch, *own.executorch, own.runner or "")
     return [project.folder / name for name in names if is_path(name)]
 

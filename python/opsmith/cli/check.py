@@ -71,10 +71,9 @@ _LABEL_WIDTH = 11
 @click.option(
     "--timeout",
     type=click.FloatRange(min=0, min_open=True),
-    default=DEFAULT_TIMEOUT,
-    show_default=True,
     metavar="SECONDS",
-    help="The limit for each step of a stage. A build gets ten times as long.",
+    help="The limit for each step of a stage. A build gets ten times as long. The "
+    f"default is {DEFAULT_TIMEOUT:g}, and more for the steps of a large model.",
 )
 def check(project: Path, watch: bool, as_json: bool, **options: Any) -> None:
     """Take the operators in DIR through every stage, and say which one broke.

@@ -2,118 +2,114 @@
 
 import dataclasses
 import json
-import shlex
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from opsmith import gaps, pte
+from opsmith.cli import faults
 from opsmith.cli.examples import Command
-from opsmith.cli.status import FAULT, refusing_bad_input, stdout_to_stderr
-
-_MAX_PLACES = 5
-
-IMPORTS = click.option(
-    "--import",
-    "imports",
-    multiple=True,
-    metavar="MODULE",
-    help="A module that defines the model's operators, or the classes of its inputs. "
-    "May be repeated.",
-)
-TRUST = click.option(
-    "--trust",
-    is_flag=True,
-    help="Load the model even if that runs code which it holds.",
-)
+from opsmith.cli.options import DELEGATE, IMPORTS, LIBRARIES, TIMEOUT, TRUST
+from opsmith.cli.status import FAULT, refusing_bad_input
+from opsmith.model.results import counted
+from opsmith.project.description import DELEGATES
 
 
 @click.command(
     cls=Command,
     examples="""
-    # An exported model that calls operators from the module my_ops.
-    opsmith inspect model.pt2 --import my_ops
+    # Lower an exported model, run it, and compare it with PyTorch.
+    opsmith inspect model.pt2
+
+    # One that calls operators from the module my_ops, with no delegate.
+    opsmith inspect model.pt2 --import my_ops --delegate none
 
     # A program, counting the kernels in a library of yours as present.
     opsmith inspect model.pte --library libmy_ops_executorch.so
     """,
 )
 @click.argument("file", metavar="FILE", type=click.Path(path_type=Path))
-@click.option(
-    "--library",
-    "libraries",
-    multiple=True,
-    metavar="SO",
-    type=click.Path(path_type=Path),
-    help="A library of kernels or backends to count as present. May be repeated.",
-)
+@LIBRARIES
 @IMPORTS
 @TRUST
+@DELEGATE
+@click.option(
+    "--quick", is_flag=True, help="Compare operators' names, and run nothing."
+)
+@TIMEOUT
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def inspect(
     file: Path,
     libraries: tuple[Path, ...],
     imports: tuple[str, ...],
-    trust: bool,
+    delegate: str | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """List the kernels that a model (.pt2) or a program (.pte) lacks, and the ways out."""
-    with refusing_bad_input(as_json), stdout_to_stderr():
-        is_model = gaps.is_model(file)
-        # First, since looking for a way out may load kernels.
-        found = None if is_model else pte.inspect(file, libraries)
-        is_whole = found and not found.missing_kernels
-        lacking = (
-            () if is_whole else gaps.find_gaps(file, libraries, imports, trust=trust)
+    """Run a model (.pt2) or a program (.pte), and list its faults with their ways out.
+
+    A model is lowered as ExecuTorch's guide does, and compared with PyTorch. The exit status
+    is 1 if that fails, even where there is a way out.
+    """
+    with refusing_bad_input(as_json):
+        verdict = gaps.inspect_model(
+            file,
+            libraries,
+            imports,
+            delegate=delegate or DELEGATES[0],
+            on_step=faults.progress(),
+            **options,
         )
-    kernels = tuple(sorted({gap.kernel or gap.operator for gap in lacking}))
-    found = found or pte.Inspection({}, kernels, ())
     if as_json:
-        described = [dataclasses.asdict(gap) for gap in lacking]
-        click.echo(json.dumps(_as_json(found) | {"gaps": described}, indent=2))
-    elif is_model:
-        options = [word for module in imports for word in ("--import", module)]
-        click.echo(_about_model([str(file), *options, *["--trust"] * trust], lacking))
+        click.echo(json.dumps(_as_json(verdict), indent=2))
+    elif verdict.program:
+        click.echo(_about_program(verdict, verdict.program))
     else:
-        click.echo("\n\n".join([_as_text(found), *map(_about, lacking)]))
-    if not found.ok:
+        step = faults.next_step(verdict, file, imports, options["trust"])
+        click.echo(f"{_about_model(verdict)}\n\n{step}".strip())
+    if not verdict.ok:
         raise SystemExit(FAULT)
 
 
-def _about_model(arguments: list[str], lacking: Sequence[gaps.Gap]) -> str:
-    if not lacking:
-        return "Every operator has a kernel."
-    parts = [*map(_about, lacking)]
-    if any(gap.remedy.kind != "library" for gap in lacking):
-        command = shlex.join(["opsmith", "new", "DIR", "--for", *arguments])
-        parts.append(f"For one project with all the missing kernels:\n\n    {command}")
+def _about_model(verdict: gaps.Verdict) -> str:
+    parts = [*map(faults.about_gap, verdict.gaps)]
+    if verdict.gaps:
+        summary = f"The model has {counted(len(verdict.gaps), 'fault')}."
+        summary += " With the ways out, it is right." * bool(verdict.delegation)
+    elif verdict.calls:
+        calls = [("" if n else "On", call) for n, call in enumerate(verdict.calls)]
+        summary = f"The model runs, and agrees with PyTorch.\n{faults.rows(calls)}"
+    else:
+        summary = "Every operator has a kernel."
+    parts.append(f"{summary}\n{faults.about_run(verdict)}".strip())
     return "\n\n".join(parts)
 
 
-def _about(gap: gaps.Gap) -> str:
-    places = list(gap.places[:_MAX_PLACES])
-    if more := len(gap.places[_MAX_PLACES:]):
-        places.append(f"and {more} more")
-    rows = [("Problem", gap.problem)]
-    rows += [("" if n else "Called in", place) for n, place in enumerate(places)]
-    rows.append(("Way out", gap.remedy.advice))
-    return "\n".join([gap.operator, *(f"  {label:11}{text}" for label, text in rows)])
+def _about_program(verdict: gaps.Verdict, found: pte.Inspection) -> str:
+    ran = [f"It ran on {', '.join(verdict.calls)}."] * bool(verdict.calls)
+    parts = [_as_text(found), *map(faults.about_gap, verdict.gaps)]
+    return "\n\n".join([*parts, " ".join([*ran, *verdict.notes])]).strip()
 
 
-def _as_json(found: pte.Inspection) -> dict[str, Any]:
+def _as_json(verdict: gaps.Verdict) -> dict[str, Any]:
+    missing = {g.kernel or g.operator for g in verdict.gaps if g.kind == "kernel"}
+    found = verdict.program or pte.Inspection({}, tuple(sorted(missing)), ())
     methods = [dataclasses.asdict(method) for method in found.methods.values()]
+    fields = dataclasses.asdict(dataclasses.replace(verdict, program=None))
+    del fields["program"]
+    if noise := fields["signal_to_noise"]:  # JSON has no infinity.
+        noise |= {name: max(-999, min(value, 999)) for name, value in noise.items()}
     return {
-        "ok": found.ok,
+        "ok": verdict.ok,
         "methods": [
             {k: v for k, v in method.items() if k != "calls"} for method in methods
         ],
         "missing_kernels": found.missing_kernels,
         "missing_backends": found.missing_backends,
         "in_wheel": {name: str(file) for name, (file, _) in found.in_wheel.items()},
-    }
+    } | fields
 
 
 def _as_text(found: pte.Inspection) -> str:

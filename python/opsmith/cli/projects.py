@@ -1,6 +1,7 @@
 """opsmith new, add, sync and init"""
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,8 +11,14 @@ import click
 
 from opsmith import scaffold
 from opsmith.cli.examples import Command
-from opsmith.cli.inspect import IMPORTS, TRUST
-from opsmith.cli.status import refusing_bad_input, stdout_to_stderr
+from opsmith.cli.faults import progress
+from opsmith.cli.options import DELEGATE, IMPORTS, TRUST
+from opsmith.cli.status import refusing_bad_input
+from opsmith.model.files import require_archive
+from opsmith.model.worker import in_worker
+from opsmith.project.description import DELEGATES
+from opsmith.project.reading import description_file
+from opsmith.scaffold.writing import new_folder
 
 _MOST_LISTED = 8
 _DIR = click.argument(
@@ -86,7 +93,7 @@ def _operator_options(*, required: bool) -> Callable[[Any], Any]:
     opsmith new my_op \
         --schema 'my_ops::blend(Tensor a, Tensor b, float t) -> Tensor'
 
-    # Start the kernels that ExecuTorch lacks for an exported model.
+    # Start from an exported model, with the kernels that ExecuTorch lacks for it.
     opsmith new kernels --for model.pt2
     """,
 )
@@ -97,16 +104,18 @@ def _operator_options(*, required: bool) -> Callable[[Any], Any]:
     "model",
     metavar="MODEL.pt2",
     type=click.Path(path_type=Path),
-    help="Start an operator for each kernel that ExecuTorch lacks for this model.",
+    help="Make a project for this model, with an operator for each kernel that it lacks.",
 )
 @IMPORTS
 @TRUST
+@DELEGATE
 def new(
     folder: Path,
     schema: tuple[str, ...],
     model: Path | None,
     imports: tuple[str, ...],
     trust: bool,
+    delegate: str | None,
     **options: Any,
 ) -> None:
     """Write an operator project into DIR, which must be new or empty."""
@@ -115,13 +124,22 @@ def new(
             "--for takes the schemas and their options from the model. Add others "
             "afterwards, with `opsmith add`."
         )
-    if (imports or trust) and not model:
-        raise click.UsageError("--import and --trust go with --for.")
+    if (imports or trust or delegate) and not model:
+        raise click.UsageError("--import, --trust and --delegate go with --for.")
     if model:
-        with refusing_bad_input(), stdout_to_stderr():
-            project = scaffold.new_project_for(folder, model, imports, trust=trust)
+        with refusing_bad_input():
+            new_folder(folder)
+            project = _for_model(
+                scaffold.new_project_for,
+                folder,
+                model,
+                imports,
+                trust=trust,
+                delegate=delegate or DELEGATES[0],
+            )
         _show_notes(project.notes)
-        _show_unwritten(project)
+        click.echo(f"Wrote {project.package}, a project for the model.")
+        _show_kernels(project.operators or {}, project.unwritten, folder)
         return
     with refusing_bad_input():
         project = scaffold.new_project(folder, schema or None, **options)
@@ -157,18 +175,49 @@ def add(folder: Path, schema: tuple[str, ...], **options: Any) -> None:
 
     # Also replace the generated files that you edited.
     opsmith sync my_op --overwrite
+
+    # Take in a newly exported model, and keep every kernel.
+    opsmith sync my_op --for model.pt2
     """,
 )
 @_DIR
 @_OVERWRITE
-def sync(folder: Path, overwrite: bool) -> None:
+@click.option(
+    "--for",
+    "model",
+    metavar="MODEL.pt2",
+    type=click.Path(path_type=Path),
+    help="Make this the project's model, and add an operator for each kernel that it lacks.",
+)
+@IMPORTS
+@TRUST
+def sync(
+    folder: Path,
+    overwrite: bool,
+    model: Path | None,
+    imports: tuple[str, ...],
+    trust: bool,
+) -> None:
     """Bring the generated files in DIR in line with its opsmith.toml.
 
     No edit is lost. If a generated file has to change and you have edited it, nothing is
     written and the exit status is 1.
     """
+    if (imports or trust) and not model:
+        raise click.UsageError("--import and --trust go with --for.")
     with _refusing_conflicts():
-        changes = scaffold.sync_project(folder, overwrite=overwrite)
+        if model:
+            description_file(folder)
+            changes = _for_model(
+                scaffold.sync_project_for,
+                folder,
+                model,
+                imports,
+                trust=trust,
+                overwrite=overwrite,
+            )
+        else:
+            changes = scaffold.sync_project(folder, overwrite=overwrite)
     glue = [name for name in changes.written if "generated/" in name]
     own = [name for name in changes.written if name not in glue]
     for verb, names, kind in (
@@ -182,6 +231,8 @@ def sync(folder: Path, overwrite: bool) -> None:
     if not changes.written and not changes.removed:
         click.echo("The generated files are up to date.")
     _show_notes(changes.notes, changes.to_do)
+    if model:
+        _show_kernels(changes.operators, changes.unwritten, folder)
 
 
 @click.command(
@@ -223,12 +274,21 @@ def _show_notes(notes: Sequence[str], to_do: Sequence[str] = ()) -> None:
         click.echo(f"Now change {step}")
 
 
-def _show_unwritten(project: scaffold.NewProject) -> None:
-    click.echo(f"Wrote {project.package}, a project for the model.")
-    for operator, (kernel, _) in (project.operators or {}).items():
-        state = "for you to write" if kernel in project.unwritten else "ready"
+def _for_model(
+    function: Callable[..., Any], folder: Path, model: Path, *args: Any, **options: Any
+) -> Any:
+    require_archive(model.expanduser())
+    job = functools.partial(function, folder, model, *args, **options)
+    return in_worker(job, on_step=progress())
+
+
+def _show_kernels(
+    operators: Mapping[str, tuple[str, str]], unwritten: Sequence[str], folder: Path
+) -> None:
+    for operator, (kernel, _) in operators.items():
+        state = "for you to write" if kernel in unwritten else "ready"
         click.echo(f"  {operator}: {kernel}, {state}")
-    click.echo(f"Then:\n\n    opsmith check {shlex.quote(str(project.folder))}")
+    click.echo(f"Then:\n\n    opsmith check {shlex.quote(str(folder))}")
 
 
 def _show_start(

@@ -1,7 +1,17 @@
-"""Find the operators of a model or a program that ExecuTorch has no kernel for."""
+"""Find what keeps a model or a program from running right in ExecuTorch."""
 
-from opsmith.gaps.files import ModelError, is_model
-from opsmith.gaps.results import Gap, Remedy
-from opsmith.gaps.survey import find_gaps
+from opsmith.gaps.inspecting import find_gaps, inspect_model
+from opsmith.model.files import ModelError, is_model
+from opsmith.model.results import Delegation, Gap, Remedy, SignalToNoise, Verdict
 
-__all__ = ["Gap", "ModelError", "Remedy", "find_gaps", "is_model"]
+__all__ = [
+    "Delegation",
+    "Gap",
+    "ModelError",
+    "Remedy",
+    "SignalToNoise",
+    "Verdict",
+    "find_gaps",
+    "inspect_model",
+    "is_model",
+]

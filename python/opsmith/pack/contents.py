@@ -1,5 +1,6 @@
 """The files of a packed folder."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from opsmith.project.contents import BACKUP_FOLDER, sources_in
 from opsmith.project.description import Description
 from opsmith.project.layout import GENERATED
+from opsmith.scaffold.files import as_written
 from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content
 
@@ -17,6 +19,11 @@ _LEFT_OUT = (
     *("tests/", f"{BACKUP_FOLDER}/"),
 )
 _NOT_SOURCES = (".py", ".toml", ".so", ".dylib")
+_WITHOUT_KERNELS = {
+    ", with the kernels that the runtime lacks for it": "",
+    "The kernels' sources": "What finds ExecuTorch. The model has no kernel of its own",
+    r"Nothing calls a kernel by name.*?\n\n": "",
+}
 
 
 def frame(
@@ -51,6 +58,25 @@ def frame(
         files[file.relative_to(root).as_posix()] = text
     operators = "".join(f"{name}\n" for name in needs["operators"])
     return {**files, "operators.txt": operators}
+
+
+def without_kernels(package: str, files: dict[str, Content]) -> dict[str, Content]:
+    """Complete a frame for a model that has no kernel of its own."""
+
+    def text(file: Path) -> str:
+        return as_written(file.read_text(encoding="utf-8")).replace("my_ops", package)
+
+    own, readme = cpp_dir("pack") / "no_kernels", str(files["README.md"])
+    readme = readme.partition("## Android and iOS")[0] + text(own / "phones.md")
+    for old, new in _WITHOUT_KERNELS.items():
+        readme = re.sub(old, new, readme, flags=re.DOTALL)
+    helpers = sorted((cpp_dir("common") / "cmake").glob("*.cmake"))
+    return {
+        **files,
+        "README.md": readme,
+        "kernels/CMakeLists.txt": text(own / "CMakeLists.txt"),
+        **{f"kernels/cmake/{file.name}": text(file) for file in helpers},
+    }
 
 
 def _signature(needs: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import torch
 from opsmith import pte
 from opsmith.aqlm.deployment import Program
 from opsmith.aqlm.deployment.bundle import tokenizer_json
-from opsmith.check.context.keeping import keep_call, needs_of
+from opsmith.model.self_test import keep_call, needs_of
 from opsmith.pack.contents import frame
 from opsmith.pack.packing import (
     PackError,

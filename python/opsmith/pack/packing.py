@@ -9,12 +9,15 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from opsmith.build import BuildError, build_project
 from opsmith.check import Checker, Report, Stage
+from opsmith.check.report import PASSED
 from opsmith.errors import OpsmithError
+from opsmith.model.results import Delegation, SignalToNoise
 from opsmith.pack.contents import frame, kernel_sources
 from opsmith.project.description import Project
 from opsmith.project.reading import read_project
@@ -40,29 +43,55 @@ class Packed:
     target: str
     #: Paths in the folder.
     files: tuple[str, ...] = ()
+    #: How much of the packed program is delegated.
+    delegation: Delegation | None = None
+    #: How close it is to PyTorch's model, if that is quantized.
+    signal_to_noise: SignalToNoise | None = None
 
 
 def pack(
-    project: Place, out: Place, *, on_stage: Callable[[Stage], None] | None = None
+    project: Place,
+    out: Place,
+    *,
+    on_stage: Callable[[Stage], None] | None = None,
+    timeout: float | None = None,
+    on_step: Callable[[str], None] = lambda _: None,
 ) -> Packed:
     """Check a project, and if it passes write ``out``, whole or not at all.
 
     :param out: A folder that is new or empty.
     :param on_stage: Hears of each stage of the check as it ends.
+    :param timeout: As :func:`~opsmith.check.check` takes it.
+    :param on_step: Hears of all progress, in words.
     :raises PackError: ``out`` is unusable, or the project has no model or does not stand alone.
     :raises DescriptionError: The description is missing or unusable.
     """
+
+    def announce(stage: Stage) -> None:
+        if on_stage:
+            on_stage(stage)
+        if stage.status == PASSED and not stage.reused:
+            on_step(
+                f"Passed {stage.name}" + f" ({stage.operator})" * bool(stage.operator)
+            )
+
     try:
-        return _pack(read_project(project), Path(out).expanduser(), on_stage)
+        return _pack(
+            read_project(project), Path(out).expanduser(), announce, timeout, on_step
+        )
     except ScaffoldError as error:
         raise PackError(str(error)) from None
 
 
 def _pack(
-    project: Project, out: Path, on_stage: Callable[[Stage], None] | None
+    project: Project,
+    out: Path,
+    on_stage: Callable[[Stage], None],
+    timeout: float | None,
+    on_step: Callable[[str], None],
 ) -> Packed:
     require_empty(out)
-    description = project.operators[0]
+    description = project.shared
     package = str(description.module)
     target = f"{package}::kernels"
     if f"{package}_executorch" not in description.executorch:
@@ -79,25 +108,35 @@ def _pack(
     with scratch_folder() as name, Checker() as checker:
         kept = Path(name, "kept")
         kept.mkdir()
-        report = checker.check(project.file, on_stage=on_stage, keep_model=kept)
+        report = checker.check(
+            project.file, on_stage=on_stage, keep_model=kept, timeout=timeout
+        )
         if not report.ok:
             return Packed(report, target)
         if not (kept / "needs.json").is_file():
             raise PackError(
                 "There is nothing to pack: ExecuTorch can express no operator."
             )
-        needs = json.loads((kept / "needs.json").read_text())
-        if "error" in needs:
-            raise PackError(
-                f"The self-test cannot hold the model's call: {needs['error']}"
-            )
+        needs = kept_needs(kept)
         files = frame(package, description.options, needs)
         files |= kernel_sources(description, checker.sources)
         files["model.pte"] = kept / "model.pte"
         files |= self_test_files(kept)
         _require_no_local_path(files, project.folder)
-        write_once_proven(files, package, out)
-    return Packed(report, target, tuple(files))
+        on_step("Building the folder's self-test")
+        write_once_proven(files, package, out, timeout)
+    splits, noise = tuple(needs["delegation"]["splits"]), needs.get("signal_to_noise")
+    delegation = Delegation(**needs["delegation"] | {"splits": splits})
+    return Packed(
+        report, target, tuple(files), delegation, noise and SignalToNoise(**noise)
+    )
+
+
+def kept_needs(kept: Path) -> dict[str, Any]:
+    needs: dict[str, Any] = json.loads((kept / "needs.json").read_text())
+    if "error" in needs:
+        raise PackError(f"The self-test cannot hold the model's call: {needs['error']}")
+    return needs
 
 
 def self_test_files(kept: Path) -> dict[str, Content]:
@@ -105,14 +144,16 @@ def self_test_files(kept: Path) -> dict[str, Content]:
     return {f"selftest/{file.name}": file for file in stored}
 
 
-def write_once_proven(files: dict[str, Content], package: str, out: Path) -> None:
+def write_once_proven(
+    files: dict[str, Content], package: str, out: Path, timeout: float | None = None
+) -> None:
     # Always at one path, so that each pack does not leave a build tree of its own.
     trial = cache_dir() / "packing" / package
     with FileLock(trial.with_suffix(".lock")):
         try:
             shutil.rmtree(trial, ignore_errors=True)
             write_files(files, trial)
-            _require_self_test(trial, package)
+            _require_self_test(trial, package, timeout)
         finally:
             shutil.rmtree(trial, ignore_errors=True)
     write_new(out.resolve(), files)
@@ -142,7 +183,7 @@ def _require_no_local_path(files: dict[str, Content], folder: Path) -> None:
                     )
 
 
-def _require_self_test(folder: Path, package: str) -> None:
+def _require_self_test(folder: Path, package: str, timeout: float | None) -> None:
     program = f"{package}_selftest"
     try:
         built = build_project(folder, targets=[program])
@@ -151,9 +192,18 @@ def _require_self_test(folder: Path, package: str) -> None:
             "The kernels do not build away from the project. Move what they need into it.\n"
             + str(error).replace(f"{folder}/kernels/", "")
         ) from None
-    result = subprocess.run(
-        [built.path(program), folder], capture_output=True, text=True
-    )
+    try:
+        result = subprocess.run(
+            [built.path(program), folder],
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise PackError(
+            f"The folder's self-test took more than {timeout:g} s. If the model is only "
+            "slow, raise --timeout."
+        ) from None
     if result.returncode:
         raise PackError(
             f"The packed folder fails its self-test.\n{result.stdout}{result.stderr}"

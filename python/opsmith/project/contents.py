@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opsmith.errors import OpsmithError
+from opsmith.project import names
 
 #: Where a file goes that is overwritten though it may hold an edit.
 BACKUP_FOLDER = "opsmith-backup"
@@ -43,3 +44,10 @@ def read_if_any(file: Path) -> bytes | None:
         return None
     except OSError as error:
         raise OpsmithError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def backup_name(folder: Path, name: str) -> str:
+    """Return a free path in the project, for an earlier version of a file."""
+    kept = folder.glob(f"{BACKUP_FOLDER}/**/*")
+    taken = [path.relative_to(folder).as_posix() for path in kept]
+    return names.unused(f"{BACKUP_FOLDER}/{name}.txt", taken)

@@ -17,6 +17,8 @@ FORMAT = 3
 #: What a check calls the model, where it would name an operator.
 MODEL = "model"
 DEFAULT_TOLERANCE = 1e-4
+#: What a model can be lowered with. The first is the default.
+DELEGATES = ("xnnpack", "none")
 
 _PYTHON_ROLES = ("module", "reference", "samples", "model", "lower")
 
@@ -63,6 +65,8 @@ class Description:
     generated: str = ""
     #: Whether it describes the model. The operator is then one that the model may call.
     is_model: bool = False
+    #: How the model is lowered, as the fields of a recipe.
+    recipe: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -116,6 +120,8 @@ class Project:
     #: The operators that have a schema, from which their glue is generated.
     entries: tuple[Entry, ...]
     operators: tuple[Description, ...]
+    #: What all share, such as the build. A project for a model may have no operator.
+    shared: Description
     #: Whether its description or its files have an earlier format.
     is_outdated: bool
 
@@ -127,16 +133,43 @@ class Project:
     def model(self) -> Description | None:
         # It gets as far towards a device as any of the operators does.
         best = min(
-            self.operators, key=lambda d: (bool(d.eager_only), bool(d.torch_only))
+            self.operators or [self.shared],
+            key=lambda d: (bool(d.eager_only), bool(d.torch_only)),
         )
+        kept = [
+            str(one.operator)
+            for one in self.operators
+            if one.operator.namespace == "aten"
+        ]
+        # An existing extension's runner need not link XNNPACK.
+        recipe = {
+            "delegate": DELEGATES[0] if self.is_generated else "none"
+        } | self.recipe
+        recipe |= {"keep": [*self.recipe.get("keep", ()), *kept]}
         tolerance = self.table.get("model", {}).get("tolerance", DEFAULT_TOLERANCE)
-        model = replace(best, is_model=True, tolerance=tolerance, twin=None)
+        model = replace(
+            best, is_model=True, tolerance=tolerance, twin=None, recipe=recipe
+        )
         return model if model.model else None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The keys of [model] that say how it is lowered."""
+        return {
+            k: v for k, v in self.table.get("model", {}).items() if k != "tolerance"
+        }
+
+    @property
+    def is_generated(self) -> bool:
+        return bool(self.entries) or not self.operators
 
     @property
     def is_synced(self) -> bool:
         known = [operator.get("entry") for operator in self.lock.operators]
-        return not self.entries or known == [entry.digest for entry in self.entries]
+        return not self.is_generated or (
+            known == [entry.digest for entry in self.entries]
+            and self.recipe == self.lock.recipe
+        )
 
     def select(self, wanted: Sequence[str]) -> tuple[Description, ...]:
         """Return the operators of these names, or all if none is named."""
@@ -151,7 +184,7 @@ def matching(text: str, known: Sequence[OperatorName]) -> list[OperatorName]:
     found = exact or [n for n in known if text in (n.name, f"{n.namespace}::{n.name}")]
     if not found:
         raise DescriptionError(
-            f"The project has no operator {text}. It has {', '.join(map(str, known))}."
+            f"The project has no operator {text}. It has {', '.join(map(str, known)) or 'none'}."
         )
     return found
 

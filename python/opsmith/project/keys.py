@@ -7,7 +7,10 @@ from typing import Any
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as schemas
 
+from opsmith.project.description import DELEGATES, FORMAT
+
 MAX_OPERATORS = 200
+REWRITES = ("decompose", "float32", "reals", "floored")
 SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),
     *("strides", "alignment", "aliasing", "dtypes"),
@@ -29,6 +32,11 @@ def must(demand: str, *choices: CoreSchema) -> CoreSchema:
 def _form(pattern: str, example: str, *others: CoreSchema) -> CoreSchema:
     matching = schemas.str_schema(pattern=f"^{pattern}$")
     return must(f'be a string of the form "{example}"', matching, *others)
+
+
+def _one_of(words: tuple[str, ...]) -> CoreSchema:
+    quoted = " or ".join(f'"{word}"' for word in words)
+    return must(f"be {quoted}", schemas.literal_schema(list(words)))
 
 
 def _table(keys: Keys) -> CoreSchema:
@@ -59,6 +67,10 @@ _TOLERANCE = must("be a number from 0 to 1", schemas.float_schema(ge=0, lt=1))
 _ROLES = ("kernel", "torch", "executorch", "fake", "gradient", "runner")
 _FILES = _table(dict.fromkeys(_ROLES, _STRING))
 OPERATOR_NAME = _form(r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.\w+)?", "namespace::name")
+_OPERATOR_NAMES = must(
+    'be a list of names of the form "namespace::name"',
+    schemas.list_schema(OPERATOR_NAME),
+)
 
 #: An operator takes these from the top of the file unless it has its own.
 _SETTINGS = {
@@ -80,7 +92,18 @@ _TOP = {
         | dict.fromkeys(("reference", "samples"), _FUNCTION)
         | dict.fromkeys(("model", "lower"), _FUNCTION_OR_FALSE)
     ),
-    "model": _table({"tolerance": _TOLERANCE}),
+    "model": _table(
+        {
+            "tolerance": _TOLERANCE,
+            "delegate": _one_of(DELEGATES),
+            "rewrite": must(
+                f"be a table from operators' names to {' or '.join(REWRITES)}",
+                schemas.dict_schema(OPERATOR_NAME, _one_of(REWRITES)),
+            ),
+        }
+        | dict.fromkeys(("undelegated", "keep"), _OPERATOR_NAMES)
+        | dict.fromkeys(("contiguous", "float32", "fuse_quantization"), _BOOL)
+    ),
     "build": _table(
         dict.fromkeys(("source", "setup"), _STRING)
         | dict.fromkeys(("torch", "executorch"), _WORDS)
@@ -115,9 +138,16 @@ def validate_top(table: dict[str, Any], **more: CoreSchema) -> None:
 def validate(table: dict[str, Any]) -> None:
     """:raises ValueError: A key is unknown, missing, or holds the wrong thing."""
     validate_top(table)
-    operators, python = table.get("operators"), table.get("python", {})
-    if not isinstance(operators, list) or not 0 < len(operators) <= MAX_OPERATORS:
-        raise ValueError(f"it must have 1 to {MAX_OPERATORS} [[operators]] tables.")
+    operators, python = table.get("operators", []), table.get("python", {})
+    is_for_model = "module" in python and table.get("format") == FORMAT
+    least = 0 if is_for_model else 1
+    if not isinstance(operators, list) or not least <= len(operators) <= MAX_OPERATORS:
+        raise ValueError(
+            f"it must have {least} to {MAX_OPERATORS} [[operators]] tables."
+        )
+    if not operators or any("schema" in o for o in operators if isinstance(o, dict)):
+        module = {"python.module": _form(r"[A-Za-z]\w*", "package")}
+        _validate({"python.module": python.get("module")}, module)
     for own in operators:
         exists = isinstance(own, dict) and "name" in own
         _validate(
@@ -130,9 +160,6 @@ def validate(table: dict[str, Any]) -> None:
             )
         if not exists and "schema" not in own:
             raise ValueError("each of the [[operators]] needs a schema, or a name.")
-        if not exists:
-            module = {"python.module": _form(r"[A-Za-z]\w*", "package")}
-            _validate({"python.module": python.get("module")}, module)
 
 
 def _validate(table: dict[str, Any], keys: Keys) -> None:

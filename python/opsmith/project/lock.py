@@ -21,6 +21,8 @@ class Lock:
     #: In the order of opsmith.toml. Each has its entry's digest, and what follows from it.
     operators: list[dict[str, Any]] = field(default_factory=list)
     format: int = FORMAT
+    #: The keys of [model] that the generated lowering follows.
+    recipe: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         table = {"format": self.format} | dataclasses.asdict(self)
@@ -53,6 +55,7 @@ def read_lock(folder: Path) -> Lock:
                 dict(table["drafts"]),
                 [dict(operator) for operator in table["operators"]],
                 version,
+                dict(table.get("recipe", {})),
             )
     except (OSError, ValueError, KeyError, TypeError):
         return Lock()

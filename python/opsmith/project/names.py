@@ -82,3 +82,11 @@ def stem(name: str, overload: str) -> str:
 
 def package_attribute(name: str) -> str:
     return f"{name}_op" if name in _PACKAGE_ATTRIBUTES else name
+
+
+def package_after(name: str) -> str:
+    """Name a model's package after its folder or its file."""
+    words = re.findall("[a-z0-9]+", name.lower())
+    return cpp_namespace(
+        "_".join(words) if words and words[0][0].isalpha() else "model"
+    )

@@ -18,6 +18,7 @@ from opsmith.project.operator import OperatorName
 from opsmith.project.source import Source
 
 _MAX_BYTES = 1 << 20
+_NO_OPERATOR = {"name": "no::operator", "samples": ""}
 _OWN_KEYS = ("gradients", "dynamic", "tolerance", "skip", "reference", "samples")
 _OPERATOR_NAMES = ("operator", "lowers_to", "bound_as", "twin", "gradient_of")
 
@@ -47,11 +48,6 @@ def read_project(place: str | os.PathLike[str]) -> Project:
         raise DescriptionError(f"{file}: {error}") from None
 
 
-def read_description(place: str | os.PathLike[str]) -> Description:
-    """Read the first operator of a project."""
-    return read_project(place).operators[0]
-
-
 def parse_project(data: bytes, file: Path) -> Project:
     """Read the content of ``file``, or raise ValueError."""
     # Not at the top, since `--help` has no use for a validator.
@@ -61,17 +57,24 @@ def parse_project(data: bytes, file: Path) -> Project:
     table, lock, generated, is_outdated = as_current(
         source.table(), read_lock(file.parent)
     )
-    tables = table["operators"]
+    tables = table.get("operators", [])
     entries = tuple(Entry.from_table(own) for own in tables if "schema" in own)
-    shared = _with_implied_keys(table, file.parent, generated) if entries else table
+    shared = (
+        _with_implied_keys(table, file.parent, generated)
+        if entries or not tables
+        else table
+    )
     build = shared.get("build", {})
     if table.get("build", {}).get("runner") and not build.get("executorch"):
         raise ValueError("build.runner needs build.executorch, to compare it with.")
-    operators = tuple(
+    described = tuple(
         replace(_description(file, shared, own, lock), generated=generated)
-        for own in tables
+        for own in tables or [_NO_OPERATOR]
     )
-    return Project(file, source, table, lock, entries, operators, is_outdated)
+    operators = described if tables else ()
+    return Project(
+        file, source, table, lock, entries, operators, described[0], is_outdated
+    )
 
 
 def _with_implied_keys(

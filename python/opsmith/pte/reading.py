@@ -104,14 +104,8 @@ def read_whole(program: Source) -> tuple[str, bytes]:
         _check_identifier(name, data)
     else:
         name = os.fspath(program)
-        try:
-            with Path(program).open("rb") as file:
-                # The start comes first, so that a huge foreign file is refused at once.
-                data = file.read(64)
-                _check_identifier(name, data)
-                data += file.read()
-        except OSError as error:
-            raise ProgramError(f"Cannot read {name}: {error.strerror}.") from None
+        require_program(program)
+        data = _read(program)
     with captured_log():
         declared = executorch.declared_size(data) if len(data) >= 64 else 64
     if declared and len(data) < declared:
@@ -119,6 +113,11 @@ def read_whole(program: Source) -> tuple[str, bytes]:
             f"{name} is cut short: it has {len(data)} of {declared} bytes."
         )
     return name, data
+
+
+def require_program(file: str | os.PathLike[str]) -> None:
+    """Read only the start, so that a huge foreign file is refused at once."""
+    _check_identifier(os.fspath(file), _read(file, 64))
 
 
 def methods_of(program: Any) -> dict[str, Method]:
@@ -131,6 +130,14 @@ def methods_of(program: Any) -> dict[str, Method]:
         for name, plan in plans.items()
         if not _MIN_SHAPE_PATTERN.fullmatch(name)
     }
+
+
+def _read(file: str | os.PathLike[str], size: int = -1) -> bytes:
+    try:
+        with Path(file).open("rb") as stream:
+            return stream.read(size)
+    except OSError as error:
+        raise ProgramError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 def _check_identifier(name: str, start: bytes) -> None:

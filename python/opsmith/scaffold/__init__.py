@@ -2,7 +2,7 @@
 
 from opsmith.scaffold.errors import Conflict, ScaffoldError
 from opsmith.scaffold.existing.describing import Described, describe_extension
-from opsmith.scaffold.for_model.writing import new_project_for
+from opsmith.scaffold.for_model.writing import new_project_for, sync_project_for
 from opsmith.scaffold.writing import (
     Changes,
     NewProject,
@@ -22,4 +22,5 @@ __all__ = [
     "new_project",
     "new_project_for",
     "sync_project",
+    "sync_project_for",
 ]

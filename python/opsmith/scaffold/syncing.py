@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opsmith.project import lock as locks
-from opsmith.project import names
-from opsmith.project.contents import BACKUP_FOLDER, read_if_any
+from opsmith.project.contents import BACKUP_FOLDER, backup_name, read_if_any
 from opsmith.project.description import Project
 from opsmith.project.lock import Lock, content_digest
 from opsmith.project.migrations.planning import Migration
@@ -20,15 +19,20 @@ from opsmith.scaffold.schema.signature import Signature
 
 @dataclass
 class Plan:
+    package: str
     blueprints: list[Blueprint]
     #: The author's files that gain something. They are written first.
     amended: dict[str, bytes] = field(default_factory=dict)
     #: In the order of writing, so the lock comes last.
     files: dict[str, str] = field(default_factory=dict)
+    #: What is written as it is, with no markers to take out.
+    data: dict[str, bytes] = field(default_factory=dict)
     #: Where a file goes first; None deletes it.
     moves: dict[str, str | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     to_do: list[str] = field(default_factory=list)
+    #: The kernels that a model needs, and that the author has yet to write.
+    unwritten: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -41,16 +45,15 @@ class _Files:
     def origin(self, name: str) -> str:
         return self.migration.origins.get(name, name)
 
-    def digest(self, name: str) -> str | None:
+    def read(self, name: str) -> bytes | None:
         content = self.migration.rewritten.get(name)
         if content is None and name not in self.migration.retired:
             content = read_if_any(self.folder / self.origin(name))
-        return None if content is None else content_digest(content)
+        return content
 
-    def backup_name(self, name: str) -> str:
-        kept = self.folder.glob(f"{BACKUP_FOLDER}/**/*")
-        taken = [path.relative_to(self.folder).as_posix() for path in kept]
-        return names.unused(f"{BACKUP_FOLDER}/{name}.txt", taken)
+    def digest(self, name: str) -> str | None:
+        content = self.read(name)
+        return None if content is None else content_digest(content)
 
 
 def plan_sync(
@@ -63,14 +66,16 @@ def plan_sync(
     migration = migration or Migration(project.source, project.lock)
     files, lock = _Files(project.folder, migration), migration.lock
     package = project.table["python"]["module"]
-    plan = Plan(blueprints(project.entries, package), notes=list(migration.notes))
+    plan = Plan(
+        package, blueprints(project.entries, package), notes=list(migration.notes)
+    )
     known = {operator.get("entry") for operator in lock.operators}
     for blueprint in plan.blueprints:
         if blueprint.entry.digest not in known:
             _require_free_name(blueprint)
             plan.notes += blueprint.notes
 
-    renderer = Renderer(plan.blueprints, package)
+    renderer = Renderer(plan.blueprints, package, project.recipe)
     current = {name: files.digest(name) for name in renderer.drafts}
     needed = {b.file(role) for b in plan.blueprints for role in ("kernel", "reference")}
     needed |= {f"{package}/__init__.py", "CMakeLists.txt"}
@@ -92,7 +97,8 @@ def plan_sync(
     operators = [_record(blueprint) for blueprint in plan.blueprints]
     edited = {name for name in current.keys() - untouched if current[name]}
     _plan_to_do(plan, lock, operators, edited)
-    for name in sorted(lock.drafts.keys() - current.keys()):
+    _plan_lowering(plan, files, project, edited)
+    for name in sorted(lock.drafts.keys() - {*current, f"{package}/model.py"}):
         if (digest := files.digest(name)) == lock.drafts[name]:
             plan.moves[name] = None
         elif digest:
@@ -103,7 +109,9 @@ def plan_sync(
     generated = {
         name: written_digest(text) for name, text in sorted(rendering.glue.items())
     }
-    new_lock = Lock(generated, dict(sorted(drafts.items())), operators)
+    new_lock = Lock(
+        generated, dict(sorted(drafts.items())), operators, recipe=project.recipe
+    )
     if new_lock != project.lock:
         plan.files[locks.FILE_NAME] = str(new_lock)
     return plan
@@ -148,7 +156,7 @@ def _plan_glue(
         if name in glue:
             plan.files[name] = glue[name]
     for name in conflicts:
-        plan.moves[name] = files.backup_name(name)
+        plan.moves[name] = backup_name(files.folder, name)
         plan.notes.append(f"Your version of {name} is now {plan.moves[name]}.")
     if conflicts and not overwrite:
         raise Conflict(
@@ -170,10 +178,23 @@ def _plan_migration(plan: Plan, files: _Files) -> None:
     doubtful = [
         name for name in sorted(migration.doubtful) if plan.moves.get(name, "") is None
     ]
-    plan.moves |= {name: files.backup_name(name) for name in doubtful}
+    plan.moves |= {name: backup_name(files.folder, name) for name in doubtful}
     if doubtful:
         plan.notes.append(
             f"{BACKUP_FOLDER}/ has the earlier versions of files that changed."
+        )
+
+
+def _plan_lowering(
+    plan: Plan, files: _Files, project: Project, edited: set[str]
+) -> None:
+    """Say so when a lowering that the author wrote misses what [model] asks for."""
+    name = f"{plan.package}/export.py"
+    is_new = bool(files.migration.origins) or project.recipe != project.lock.recipe
+    if is_new and name in edited and b"RECIPE" not in (files.read(name) or b""):
+        plan.notes.append(
+            f"{name} holds your own lowering, which [model] in opsmith.toml does not "
+            "change. To follow that, and so get XNNPACK, use RECIPE as a new project does."
         )
 
 
@@ -224,7 +245,7 @@ def _plan_to_do(
     plan: Plan, lock: Lock, operators: list[dict[str, Any]], edited: set[str]
 ) -> None:
     earlier = {operator.get("core"): operator for operator in lock.operators}
-    package = plan.blueprints[0].package
+    package = plan.package
     for blueprint, new in zip(plan.blueprints, operators, strict=True):
         if not (old := earlier.get(new["core"])):
             continue

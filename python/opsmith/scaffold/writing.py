@@ -1,10 +1,10 @@
 """Make a project, add to it, and keep its glue in line. Each writes all or nothing."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opsmith.build import BuildError
 from opsmith.build.project import require_usable_path
@@ -12,6 +12,7 @@ from opsmith.project.contents import BACKUP_FOLDER
 from opsmith.project.description import FILE_NAME, Project
 from opsmith.project.entry import Entry
 from opsmith.project.reading import description_file, parse_project, read_project
+from opsmith.project.source import Source
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import (
     files_in,
@@ -40,7 +41,7 @@ class NewProject:
 
     #: The project's folder.
     folder: Path
-    #: The first operator's qualified name.
+    #: The first operator's qualified name. It is empty if a model needs none.
     operator: str
     #: The project's Python package.
     package: str
@@ -66,6 +67,8 @@ class Changes:
     to_do: tuple[str, ...]
     #: For each new operator, the files with its kernel and its reference.
     operators: Mapping[str, tuple[str, str]]
+    #: The new kernels that a model needs, and that are not there yet.
+    unwritten: tuple[str, ...] = ()
 
 
 def new_project(
@@ -126,7 +129,7 @@ def add_operator(
 
     options = (dict(dtypes or {}), scratch, parallel, tuple(bounded), gradient_of)
     entries, notes = entries_for(Request(_schemas(schema), *options))
-    return _sync(folder, entries, notes, overwrite)
+    return sync(folder, entries, notes, overwrite)
 
 
 def sync_project(folder: Place = ".", *, overwrite: bool = False) -> Changes:
@@ -137,7 +140,7 @@ def sync_project(folder: Place = ".", *, overwrite: bool = False) -> Changes:
     :raises ScaffoldError: A schema or an option is unsupported.
     :raises DescriptionError: The description is missing or unusable.
     """
-    return _sync(folder, [], [], overwrite)
+    return sync(folder, [], [], overwrite)
 
 
 def new_folder(place: Place) -> Path:
@@ -160,26 +163,43 @@ def plan_new(folder: Path, request: "Request") -> "Plan":
     return plan
 
 
-def plan_entries(folder: Path, entries: Sequence[Entry], package: str) -> "Plan":
+def plan_entries(
+    folder: Path,
+    entries: Sequence[Entry],
+    package: str,
+    settings: Mapping[str, Any] | None = None,
+) -> "Plan":
+    """:param settings: Keys of [model]."""
+    from opsmith.project.settings import with_model_settings
     from opsmith.scaffold.render.rendering import Renderer
-    from opsmith.scaffold.schema.blueprint import blueprints
     from opsmith.scaffold.schema.entries import as_toml
     from opsmith.scaffold.syncing import plan_sync
 
-    renderer = Renderer(blueprints(entries, package), package)
-    text = renderer.description() + as_toml(entries)
+    start = Source.from_bytes(Renderer((), package).description().encode())
+    text = with_model_settings(start, settings or {}).text + as_toml(entries)
     plan = plan_sync(_parsed(text.encode(), folder / FILE_NAME))
     plan.files = {FILE_NAME: text} | plan.files
     return plan
 
 
-def _sync(
-    place: Place, extra: list[Entry], notes: list[str], overwrite: bool
+def sync(
+    place: Place,
+    extra: list[Entry],
+    notes: list[str],
+    overwrite: bool,
+    settings: Mapping[str, Any] | None = None,
+    complete: Callable[["Plan"], None] = lambda _: None,
 ) -> Changes:
+    """:param complete: Adds to the plan before it is carried out."""
     file = description_file(place)
     with turn_at(file.parent) as undone:
-        plan = _plan(read_project(file), extra, overwrite)
-        files: dict[str, Content] = {**plan.amended, **without_markers(plan.files)}
+        plan = _plan(read_project(file), extra, overwrite, settings or {})
+        complete(plan)
+        files: dict[str, Content] = {
+            **plan.amended,
+            **plan.data,
+            **without_markers(plan.files),
+        }
         if files or plan.moves:
             commit(file.parent, files, plan.moves)
     own = list(own_files(plan).items())
@@ -196,11 +216,23 @@ def _sync(
         (*undone, *notes, *plan.notes),
         tuple(plan.to_do),
         dict(own[len(own) - len(extra) :]),
+        tuple(plan.unwritten),
     )
 
 
-def _plan(project: Project, extra: list[Entry], overwrite: bool) -> "Plan":
+def require_generated(project: Project) -> None:
+    if not project.is_generated:
+        raise ScaffoldError(
+            f"No operator in {project.file} has a schema, so there is no glue to write. "
+            "`opsmith check` reads it as it is."
+        )
+
+
+def _plan(
+    project: Project, extra: list[Entry], overwrite: bool, settings: Mapping[str, Any]
+) -> "Plan":
     from opsmith.project.migrations.planning import plan_migration
+    from opsmith.project.settings import with_model_settings
     from opsmith.scaffold.render.rendering import Renderer
     from opsmith.scaffold.schema.blueprint import blueprints
     from opsmith.scaffold.schema.entries import as_toml
@@ -212,12 +244,8 @@ def _plan(project: Project, extra: list[Entry], overwrite: bool) -> "Plan":
         return without_markers(rendering.glue | rendering.drafts)
 
     migration = plan_migration(project, render)
-    source = migration.description
-    if not _parsed(bytes(source), project.file).entries:
-        raise ScaffoldError(
-            f"No operator in {project.file} has a schema, so there is no glue to write. "
-            "`opsmith check` reads it as it is."
-        )
+    require_generated(_parsed(bytes(migration.description), project.file))
+    source = with_model_settings(migration.description, settings)
     source = source.followed_by(as_toml(extra)) if extra else source
     plan = plan_sync(
         _parsed(bytes(source), project.file), migration, overwrite=overwrite

@@ -58,4 +58,6 @@ if(READY_OPS_EXECUTORCH AND READY_OPS_RUNNER)
     generated/runner/main.cpp generated/runner/inputs.cpp generated/runner/npy.cpp)
   target_link_libraries(ready_ops_runner PRIVATE
     ready_ops::kernels executorch::kernels_optimized executorch::backend_xnnpack)
+  # For what a delegate leaves of a quantized model.
+  target_link_libraries(ready_ops_runner PRIVATE executorch::kernels_quantized)
 endif()

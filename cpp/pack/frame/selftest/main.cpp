@@ -59,6 +59,36 @@ size_t count_wrong(const Tensor& actual, const Tensor& expected, double toleranc
   return wrong;
 }
 
+std::vector<double> numbers_of(const Tensor& tensor) {
+  const ScalarType type = tensor.scalar_type();
+  if (type == ScalarType::Long) return widened<int64_t>(tensor);
+  if (type == ScalarType::Int) return widened<int32_t>(tensor);
+  if (type == ScalarType::Short) return widened<int16_t>(tensor);
+  if (type == ScalarType::Char) return widened<int8_t>(tensor);
+  if (type == ScalarType::Byte || type == ScalarType::Bool)
+    return widened<uint8_t>(tensor);
+  return floats_of(tensor);
+}
+
+bool has_little_noise(size_t position, const Tensor& actual, const Tensor& expected,
+                      double allowed) {
+  if (std::isinf(allowed)) {
+    std::printf("output %zu is random, so only its shape is compared\n", position);
+    return true;
+  }
+  const std::vector<double> got = numbers_of(actual), wanted = numbers_of(expected);
+  double signal = 0, noise = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (std::isfinite(wanted[i])) signal += wanted[i] * wanted[i];
+    if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i])))
+      noise += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+  }
+  const double most = allowed * allowed * wanted.size();
+  std::printf("output %zu: %.1f dB against PyTorch's, and it needs %.1f dB\n", position,
+              10 * std::log10(signal / noise), 10 * std::log10(signal / most));
+  return !wanted.empty() && noise <= most;
+}
+
 }  // namespace
 
 int main(int count, char** words) {
@@ -81,6 +111,10 @@ int main(int count, char** words) {
         !actual->sizes().equals(expected->sizes())) {
       std::printf("output %zu has another shape or dtype than PyTorch's\n", position);
       is_right = false;
+      continue;
+    }
+    if (const auto noise = call->noise.find(position); noise != call->noise.end()) {
+      is_right &= has_little_noise(position, *actual, *expected, noise->second);
       continue;
     }
     const size_t wrong = count_wrong(*actual, *expected, call->tolerance);

@@ -54,6 +54,10 @@ std::optional<Call> read_call(const std::string& folder) {
     std::istringstream line(text);
     size_t position = 0;
     line >> role >> position >> kind;
+    if (role == "noise") {
+      call.noise[position] = read_number(line, "float").toDouble();
+      continue;
+    }
     if (kind != "tensor") {
       call.inputs.push_back(read_number(line, kind));
       continue;

@@ -62,4 +62,6 @@ if(MY_OPS_EXECUTORCH AND MY_OPS_RUNNER)
   target_link_libraries(my_ops_runner PRIVATE
     my_ops::kernels executorch::kernels_optimized executorch::backend_xnnpack)
   # end: runner
+  # For what a delegate leaves of a quantized model.
+  target_link_libraries(my_ops_runner PRIVATE executorch::kernels_quantized)
 endif()

@@ -9,23 +9,11 @@ from typing import Any
 
 import torch
 
+from .lowering import Recipe, smallest_shapes
 
-def smallest_shapes(exported: torch.export.ExportedProgram) -> dict[str, list[int]]:
-    """Record which sizes may vary, so that a runner can refuse other shapes."""
+__all__ = ["RECIPE", "main", "smallest_shapes"]
 
-    def smallest(size: int | torch.SymInt) -> int:
-        if isinstance(size, int):
-            return size
-        lower = int(size.node.shape_env.bound_sympy(size.node.expr).lower)
-        return lower if lower > 2 else 0  # Export says 2 where it means no minimum.
-
-    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
-    inputs = [values.get(str(name)) for name in exported.graph_signature.user_inputs]
-    return {
-        f"forward_min_shape_v1_{position}": [smallest(size) for size in value.shape]
-        for position, value in enumerate(inputs)
-        if isinstance(value, torch.Tensor) and value.dim()
-    }
+RECIPE = Recipe()
 
 
 def main(example: Callable[[], Any], lower: Callable[[Any], Any]) -> None:

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 
-from opsmith.check.variations.call import Call, dtype_name
+from opsmith.check.variations.call import Call
+from opsmith.model.comparing import LEAST_TOLERANCE, describe, is_inexact, unlike
 
 #: Results, then mutated arguments, by a name for messages.
 Outputs = dict[str, Any]
-
-_LEAST_TOLERANCE = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 def flattened(result: Any) -> list[Any]:
@@ -49,18 +48,6 @@ def difference(actual: Outputs, expected: Outputs, tolerance: float) -> str | No
     return None
 
 
-def unlike(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
-    if actual.shape != expected.shape:
-        return f"has shape {list(actual.shape)}, not {list(expected.shape)}"
-    if actual.dtype != expected.dtype:
-        return f"has dtype {dtype_name(actual.dtype)}, not {dtype_name(expected.dtype)}"
-    return None
-
-
-def is_inexact(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     wide = torch.complex128 if tensor.is_complex() else torch.float64
     return tensor.to(wide) if is_inexact(tensor) else tensor
@@ -69,7 +56,7 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
 def allowance(expected: torch.Tensor, tolerance: float) -> torch.Tensor:
     """Rounding in a sum follows the size of its terms, so small results get slack."""
     if tolerance:
-        tolerance = max(tolerance, _LEAST_TOLERANCE.get(expected.dtype, 0))
+        tolerance = max(tolerance, LEAST_TOLERANCE.get(expected.dtype, 0))
     sizes = expected.to(torch.promote_types(expected.dtype, torch.float32)).abs()
     sizes = sizes.nan_to_num_(0, 0, 0).mul_(tolerance)
     return sizes.add_(sizes.mean())
@@ -88,18 +75,6 @@ def apart(
     if wrong.any():
         wrong &= (actual != expected) & ~(actual.isnan() & expected.isnan())
     return wrong
-
-
-def describe(
-    actual: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor
-) -> str | None:
-    if not wrong.any():
-        return None
-    index = tuple(wrong.nonzero()[0].tolist())
-    return (
-        f"is wrong in {int(wrong.sum())} of {wrong.numel()} elements; at {list(index)} it "
-        f"is {actual[index].item():.6g}, not {expected[index].item():.6g}"
-    )
 
 
 def last_outputs(outputs: list[Any], expected: Outputs) -> Outputs:

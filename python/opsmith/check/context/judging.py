@@ -15,14 +15,12 @@ from opsmith.check.context.comparing import (
     Outputs,
     allowance,
     apart,
-    describe,
     difference,
-    is_inexact,
-    unlike,
     widened,
 )
 from opsmith.check.context.summing import EPSILON, Sums, sums_behind
 from opsmith.check.variations.call import Call, Kind, seeded
+from opsmith.model.comparing import describe, is_inexact, unlike
 
 #: Gives a call's outputs, or None if it is not valid.
 Reference = Callable[[Call], Outputs | None]

@@ -55,6 +55,8 @@ class Session:
     loaded: Loaded
     #: The lines that follow the loading in every reproducer.
     prelude: list[str] = field(default_factory=list)
+    #: Seconds that each step may take, unless the user has set a limit.
+    patience: float = 0
     _attempt: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -107,6 +109,7 @@ class Session:
             "script": "\n".join([*lines, script.strip(), ""]),
             "command": command,
             "is_guarded": is_guarded,
+            "patience": self.patience,
             "log_offset": (self.folder / LOG_FILE).stat().st_size,
         }
         self.emit({"attempt": self._record(if_crash or Diagnosis("crash"))})
@@ -120,10 +123,12 @@ class Session:
             symptom = [line for line in symptom if _NATIVE_LOG.search(line)]
             symptom.append(summary(error))
             record["file"] = self._own_line(error, fault.diagnosis) or record["file"]
+        symptom = fault.symptom.splitlines() or symptom
         own_folder = f"{self.description.folder}/"
         return record | {
             "file": fault.file or record["file"],
             "smallest": fault.smallest,
+            "command": fault.command or record["command"],
             "symptom": "\n".join(filter(None, symptom)).replace(own_folder, ""),
         }
 

@@ -16,6 +16,8 @@ from opsmith.check.context.judging import fault_in
 from opsmith.check.context.session import Session
 from opsmith.check.faults import Diagnosis, Fault
 from opsmith.check.variations.call import Call
+from opsmith.model.attempt import Attempt
+from opsmith.model.reference import Reference
 from opsmith.project.schema import arguments_of
 from opsmith.pte import Method
 
@@ -48,7 +50,6 @@ class Program:
     may_fail: bool = False
     file: Path = field(default_factory=Path)
     method: Method | None = None
-    has_initial_state: bool = False
 
 
 class Subject:
@@ -68,6 +69,8 @@ class Subject:
         #: Why the reference last refused a call.
         self.last_refusal: Exception | None = None
         self.programs: list[Program] = []
+        #: For the model: how PyTorch runs it, and how far it has got.
+        self.model: tuple[Reference, Attempt] | None = None
 
     @cached_property
     def schema(self) -> Any:

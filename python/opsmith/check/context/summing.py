@@ -12,8 +12,8 @@ import numpy
 import torch
 
 from opsmith._upstream.sums import SumObserver
-from opsmith.check.context.comparing import is_inexact
 from opsmith.check.variations.call import Call, seeded
+from opsmith.model.comparing import is_inexact
 
 #: Gives one output of the reference in float64, or None if it refuses the call.
 Output = Callable[[Call], torch.Tensor | None]

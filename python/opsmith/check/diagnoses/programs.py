@@ -42,8 +42,8 @@ define(
 define(
     "buffer-not-initialized",
     "lower",
-    "Pass InitializedMutableBufferPass([<buffer names>]) among the passes of "
-    "ExecutorchBackendConfig.",
+    "Pass RECIPE.backend_config() to to_executorch, or an ExecutorchBackendConfig with "
+    "InitializedMutableBufferPass([<buffer names>]) among its passes.",
 )
 
 
@@ -97,20 +97,5 @@ def why_wrong(
                 "output-not-resized",
                 f"{cause} That is the largest shape that was planned.",
             )
-    if not subject.description.is_model:
-        hint = subject.swap_hint(trial.call, actual) if trial.call else ""
-        return Fault("binding-differs", f"{cause} In PyTorch it is right.{hint}")
-    functional = program.exported.run_decompositions({})
-    written = list(functional.graph_signature.buffers_to_mutate.values())
-    if written and not program.has_initial_state:
-        return Fault(
-            "buffer-not-initialized",
-            f"{cause} The model writes to the buffer {written[0]}, and the program does "
-            "not store its initial value.",
-        )
-    return Fault(
-        "lowering-error",
-        f"{cause} Each operator alone is right.",
-        fix="Look at how the model is lowered. If that may round its results this much, "
-        "raise `tolerance` under [model] in opsmith.toml.",
-    )
+    hint = subject.swap_hint(trial.call, actual) if trial.call else ""
+    return Fault("binding-differs", f"{cause} In PyTorch it is right.{hint}")

@@ -34,6 +34,7 @@ _FOR_OPERATOR: dict[str, Callable[[Subject], str]] = {
 _FOR_MODEL = _FOR_OPERATOR | {
     "compile": model.compile_stage,
     "export": model.export_stage,
+    "out-variant": model.lowering_stage,
     "executorch": model.executorch_stage,
 }
 

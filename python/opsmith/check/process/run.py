@@ -42,6 +42,8 @@ class Launcher:
     #: The check's own.
     folder: Path
     timeout: float
+    #: Whether the steps of a large model may take longer than that.
+    may_grow: bool = False
 
     @property
     def identity(self) -> list[object]:
@@ -73,7 +75,9 @@ class Launcher:
             stdout=folder / LOG_FILE,
             stderr=folder / LOG_FILE,
         )
-        return Run(job, folder, fork, patience * self.timeout, started_ns)
+        return Run(
+            job, folder, fork, patience * self.timeout, started_ns, self.may_grow
+        )
 
     @cached_property
     def _environment(self) -> dict[str, str]:
@@ -92,13 +96,19 @@ class Launcher:
 
 class Run(contextlib.AbstractContextManager["Run"]):
     def __init__(
-        self, job: Job, folder: Path, fork: Fork, timeout: float, started_ns: int
+        self,
+        job: Job,
+        folder: Path,
+        fork: Fork,
+        timeout: float,
+        started_ns: int,
+        may_grow: bool,
     ) -> None:
         self.job, self.folder, self.started_ns = job, folder, started_ns
         #: The steps that have ended, and those that are still to end.
         self.stages: list[Stage] = []
         self.waiting = job.steps
-        self._fork, self._timeout = fork, timeout
+        self._fork, self._timeout, self._may_grow = fork, timeout, may_grow
         self._offset, self._attempt = 0, None
         self._started = time.monotonic()
         self._deadline = self._started + _START_UP_SECONDS
@@ -111,6 +121,8 @@ class Run(contextlib.AbstractContextManager["Run"]):
         """Return the stages that have ended since the last call. None follows a failure."""
         count, status, now = len(self.stages), self._fork.poll(), time.monotonic()
         for event in self._new_events():
+            if self._may_grow and "attempt" in event:
+                self._timeout = max(self._timeout, event["attempt"]["patience"])
             self._deadline = now + self._timeout
             self._started = now if "begin" in event else self._started
             self._attempt = event.get("attempt", self._attempt)

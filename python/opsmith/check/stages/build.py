@@ -29,7 +29,7 @@ def run(
         command = shlex.join(["opsmith", "sync", str(project.file)])
         fix = ENTRIES["not-synced"].fix
         raise Failed(Finding("not-synced", cause, fix, project.file.name, command))
-    description = project.operators[0]
+    description = project.shared
     targets = description.targets(with_runner=with_runner)
     products = Products()
     try:

@@ -12,11 +12,11 @@ from opsmith.check.diagnoses.signatures import executorch_mismatch
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.variations.call import Kind
 
-_LOAD = """
+LOAD = """
 from executorch.runtime import Runtime
 method = Runtime.get().load_program({file!r}).load_method("forward")
 """
-_RUN = """
+RUN = """
 inputs, expected = data
 outputs = method.execute(inputs)
 assert expected is not None, "these inputs should have been refused"
@@ -36,11 +36,11 @@ define(
 def run(subject: Subject) -> str:
     schema = out_schema(subject)
     name = f"{schema.name}.{schema.overload_name}"
-    right, refused = run_programs(subject, name, executorch_mismatch(name, schema))
+    right, refused = _run_programs(subject, name, executorch_mismatch(name, schema))
     return f"{right} calls right, {refused} refused cleanly"
 
 
-def run_programs(
+def _run_programs(
     subject: Subject, name: str, mismatch: Diagnosis | None
 ) -> tuple[int, int]:
     """Count the calls that are right, and those refused. ``name`` is the kernel's."""
@@ -62,7 +62,7 @@ def run_programs(
 def _load(subject: Subject, program: Program, name: str) -> Any:
     subject.session.attempt(
         f"Loading the program for {program.label}",
-        _LOAD.format(file=str(program.file)),
+        LOAD.format(file=str(program.file)),
         if_crash=Diagnosis("two-copies", "A kernel may have a built-in kernel's name."),
     )
     from executorch.runtime import Runtime
@@ -86,7 +86,7 @@ def _run_trial(
     kind = trial.call.kind if trial.call else Kind.SAMPLE
     subject.session.attempt(
         f"Running ExecuTorch on {trial.label}",
-        _LOAD.format(file=str(program.file)) + _RUN,
+        LOAD.format(file=str(program.file)) + RUN,
         data=(trial.inputs, trial.expected and list(trial.expected.values())),
         if_crash=mismatch or Diagnosis("crash", role="executorch"),
     )
@@ -102,8 +102,7 @@ def _run_trial(
         if kind is not Kind.SAMPLE:
             return False
         cause = f"ExecuTorch refuses {trial.label}, which PyTorch accepts."
-        role = "model" if subject.description.is_model else "executorch"
-        raise Fault("sample-refused", cause, role) from error
+        raise Fault("sample-refused", cause, "executorch") from error
 
     if trial.expected is None:
         cause = f"ExecuTorch accepts {trial.label}, which the reference refuses."

@@ -10,7 +10,8 @@ from opsmith.check.context.comparing import Outputs, flattened, named
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.stages.compile import run_compiled
-from opsmith.check.variations.call import Call, Kind, dtype_name
+from opsmith.check.variations.call import Call, Kind
+from opsmith.model.places import dtype_name
 
 _OPCHECK = "torch.library.opcheck(op, args, kwargs)"
 

@@ -53,6 +53,8 @@ def run(subject: Subject) -> str:
     session, description = subject.session, subject.description
     if not session.loaded.script:
         _load_project(session)
+    if description.is_model:
+        return ""
     for name in dict.fromkeys([description.lowers_to, description.operator]):
         _require_operator(session, name)
     reference = (

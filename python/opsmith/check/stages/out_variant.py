@@ -18,7 +18,6 @@ from opsmith.check.context.subject import Program, Subject
 from opsmith.check.diagnoses.lowering import (
     out_schema,
     why_call_not_lowered,
-    why_model_not_lowered,
     why_not_lowered,
 )
 from opsmith.check.faults import Diagnosis, Fault
@@ -40,8 +39,6 @@ to_edge_transform_and_lower(exported, compile_config=config).to_executorch()
 def run(subject: Subject) -> str:
     for program in subject.programs:
         _lower(subject, program)
-    if subject.description.is_model:
-        return f"{subject.programs[0].file.stat().st_size:,} bytes"
     for program in _variant_programs(subject):
         try:
             _lower(subject, program)
@@ -92,30 +89,24 @@ def _lower(subject: Subject, program: Program) -> None:
         if kept := _kept_file(subject, program):
             if not kept.is_file():
                 _keep(kept, _lowered(program, lower))
-            data, program.method, program.has_initial_state = pickle.loads(
-                kept.read_bytes()
-            )
+            data, program.method = pickle.loads(kept.read_bytes())
         else:
-            data, program.method, program.has_initial_state = _lowered(program, lower)
+            data, program.method = _lowered(program, lower)
         program.file.write_bytes(data)
     except Exception as error:
         cause = f"ExecuTorch cannot lower {program.label}."
         role = "lower" if _needs_own_settings(subject) else "torch"
         raise (
-            (
-                why_model_not_lowered(program.exported, error)
-                if subject.description.is_model
-                else why_not_lowered(subject) or why_call_not_lowered(program.exported)
-            )
+            why_not_lowered(subject)
+            or why_call_not_lowered(program.exported)
             or Fault("lowering-error", cause, role)
         ) from error
 
 
 def _needs_own_settings(subject: Subject) -> bool:
-    """The author's lowering is for the model, and keeps one of PyTorch's operators whole."""
+    """The author's lowering keeps one of PyTorch's operators whole."""
     description = subject.description
-    is_built_in = description.operator.namespace == "aten" and not description.twin
-    return description.is_model or is_built_in
+    return description.operator.namespace == "aten" and not description.twin
 
 
 def lower_call(operator: Operator, exported: torch.export.ExportedProgram) -> Any:
@@ -126,14 +117,9 @@ def lower_call(operator: Operator, exported: torch.export.ExportedProgram) -> An
     return to_edge_transform_and_lower(exported, compile_config=config).to_executorch()
 
 
-def _lowered(program: Program, lower: Callable[..., Any]) -> tuple[bytes, Method, bool]:
+def _lowered(program: Program, lower: Callable[..., Any]) -> tuple[bytes, Method]:
     lowered = lower(program.exported)
-    parsed = lowered.executorch_program
-    return (
-        lowered.buffer,
-        methods_of(parsed)["forward"],
-        bool(parsed.mutable_data_segments),
-    )
+    return lowered.buffer, methods_of(lowered.executorch_program)["forward"]
 
 
 def _kept_file(subject: Subject, program: Program) -> Path | None:
@@ -156,7 +142,12 @@ def _kept_file(subject: Subject, program: Program) -> Path | None:
             for name in ("torch", "executorch", "opsmith")
         ],
     ]
-    return cache_dir() / "checks" / f"lowered-{value_digest(key)}" / "program.pickle"
+    return (
+        cache_dir()
+        / "checks"
+        / f"lowered-{value_digest(key)}"
+        / "program-and-method.pickle"
+    )
 
 
 def _keep(file: Path, lowered: object) -> None:

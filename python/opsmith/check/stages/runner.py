@@ -70,7 +70,8 @@ def _run_trial(subject: Subject, runner: str, program: Program, trial: Trial) ->
     actual = last_outputs(
         [torch.from_numpy(np.load(file)) for file in outputs], trial.expected
     )
-    if fault := subject.fault_in(actual, trial.expected, trial.call):
+    is_random = subject.model and subject.model[0].is_random
+    if fault := not is_random and subject.fault_in(actual, trial.expected, trial.call):
         raise Fault(
             "runner-differs", f"On {trial.label}, {fault}. From Python it is right."
         )

@@ -141,10 +141,6 @@ class Call:
         return f"{name}.shape[{tensor.shape.index(size)}]"
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def seeded() -> torch.Generator:
     """The same project always gets the same calls."""
     return torch.Generator().manual_seed(0)

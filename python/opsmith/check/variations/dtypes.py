@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from opsmith.check.variations.call import Call, Kind, dtype_name
+from opsmith.check.variations.call import Call, Kind
 from opsmith.check.variations.order import has_no_ties
+from opsmith.model.places import dtype_name
 
 _OTHER_DTYPES = (torch.float64, torch.float16, torch.bfloat16, torch.int32)
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from opsmith.check.variations.call import Call, dtype_name
+from opsmith.check.variations.call import Call
 from opsmith.check.variations.order import has_no_ties
+from opsmith.model.places import dtype_name
 
 _MAX_TRIES = 80
 _SHOWN_ELEMENTS = 8

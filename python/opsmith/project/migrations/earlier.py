@@ -27,6 +27,8 @@ class Earlier:
     drafts: dict[str, str] = field(default_factory=dict)
     #: Files that may hold an edit, and are to be backed up before they go.
     doubtful: set[str] = field(default_factory=set)
+    #: The operators that its unedited lowering kept whole.
+    kept: list[str] = field(default_factory=list)
 
     @property
     def package(self) -> str:

@@ -10,6 +10,7 @@ from opsmith.project.lock import Lock, content_digest
 from opsmith.project.migrations import description, flat, recognizing, references
 from opsmith.project.migrations.earlier import FLAT_KERNEL, MODULES, Earlier
 from opsmith.project.migrations.tables import format_of, is_flat
+from opsmith.project.settings import with_model_settings
 from opsmith.project.source import Source
 
 _PACKAGE = f'''"""Importing this package registers its operators with PyTorch."""
@@ -56,6 +57,9 @@ def plan_migration(project: Project, render: recognizing.Render) -> Migration:
         schemas = (own["schema"] for own in stored.get("operators", ()) if is_flat(own))
         earlier = Earlier(project, schema or next(schemas, ""))
         recognizing.recognize(earlier, render)
+        if earlier.kept:
+            kept = {"keep": earlier.kept}
+            migration.description = with_model_settings(migration.description, kept)
         _plan_moves(earlier, migration)
     return migration
 

@@ -48,6 +48,8 @@ _REWRAPPED = ("values.\nIf it has", "values. If\nit has")
 _BLANKS_AND_MARKERS = re.compile(
     r"^[ \t]*(?://|#) (?:begin|end): \S+$|\s|\ufeff", re.MULTILINE
 )
+# `new --for` wrote these arguments into export.py, so they are no edit.
+_KEPT_BY_NEW = re.compile(r"edge_config\(((?:\s*torch\.ops\.aten\.[\w.]+,?)+\s*)\)")
 _STRING = r'"(?:\\.|[^"\\])*"'
 # No file has this digest, so the file counts as edited.
 _EDITED = ""
@@ -71,8 +73,14 @@ def recognize(earlier: Earlier, render: Render) -> None:
     first = (".gitignore", "CMakeLists.txt", "README.md", "pyproject.toml")
     for name in (*first, "tests/test_operator.py", f"{package}/export.py"):
         text = earlier.text(name).replace("STATIC core/kernel.cpp", "STATIC")
-        if content_digest(_as_my_ops(text, package).encode()) in _FIRST_FILES:
+        plain = _KEPT_BY_NEW.sub("edge_config()", text)
+        if content_digest(_as_my_ops(plain, package).encode()) in _FIRST_FILES:
             earlier.drafts[name] = earlier.digest(name)
+            for arguments in _KEPT_BY_NEW.findall(text):
+                earlier.kept += [
+                    f"aten::{operator}".removesuffix(".default")
+                    for operator in re.findall(r"aten\.([\w.]+)", arguments)
+                ]
 
 
 def format_1_schema(project: Project) -> str | None:

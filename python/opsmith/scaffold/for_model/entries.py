@@ -7,10 +7,11 @@ import torch
 from opsmith._upstream import archive
 from opsmith._upstream.operators import PYTORCH_NAMESPACES, find_operator, schema_of
 from opsmith._upstream.sizes import expression
-from opsmith.gaps.calls import Call
+from opsmith.model.names.calls import Call
 from opsmith.project.entry import Entry
 from opsmith.project.operator import Operator
 from opsmith.scaffold.errors import ScaffoldError
+from opsmith.scaffold.schema.blueprint import blueprints
 from opsmith.scaffold.schema.parsing import canonical, parse_operator
 
 #: A tensor's dtype in each call, or None where it was absent.
@@ -42,6 +43,19 @@ def entry_for(calls: list[Call], definer: str) -> Entry:
         _declared(operator, seen, calls),
         bounded=tuple(bounded),
         defined_by=definer * is_foreign,
+    )
+
+
+def why_unwritable(calls: list[Call]) -> str:
+    """Say why a project cannot supply the kernel for these calls, or return ""."""
+    if not calls[0].node:  # A program's call: only its model can tell.
+        return ""
+    try:
+        (blueprint,) = blueprints([entry_for(calls, "any_module")], "any_ops")
+    except ScaffoldError as error:
+        return str(error)
+    return (
+        "" if blueprint.supplies else blueprint.notes[0].replace("any_ops", "PACKAGE")
     )
 
 

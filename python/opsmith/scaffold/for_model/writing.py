@@ -1,39 +1,121 @@
-"""Make one project for all the kernels that a model lacks."""
+"""Make a project for a model, and take a newly exported one into a project."""
 
-from collections.abc import Iterable
+import importlib
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from opsmith.gaps.files import require_archive
+from opsmith.build import build_project
+from opsmith.model.files import require_archive
+from opsmith.project import names
+from opsmith.project.description import DELEGATES, Project
+from opsmith.project.reading import read_project
 from opsmith.scaffold.files import without_markers, write_new
-from opsmith.scaffold.writing import NewProject, Place, new_folder, own_files
+from opsmith.scaffold.writing import (
+    Changes,
+    NewProject,
+    Place,
+    new_folder,
+    own_files,
+    plan_entries,
+    require_generated,
+    sync,
+)
+
+OnStep = Callable[[str], None]
 
 
 def new_project_for(
-    folder: Place, model: Place, imports: Iterable[str] = (), *, trust: bool = False
+    folder: Place,
+    model: Place,
+    imports: Iterable[str] = (),
+    *,
+    trust: bool = False,
+    delegate: str = DELEGATES[0],
+    on_step: OnStep = lambda _: None,
 ) -> NewProject:
-    """Write a project with an operator for each kernel that ExecuTorch lacks for a model.
+    """Write a project for a model, with an operator for each kernel that ExecuTorch lacks.
 
-    The model is run once, on the example inputs that were saved with it.
+    The model is inspected first, and the project applies the ways out that this finds.
 
     :param model: A file from ``torch.export.save``.
     :param imports: Modules that define operators which it calls, or its inputs' classes.
     :param trust: Load the file even if that runs code which it holds.
-    :raises ScaffoldError: The folder is unusable, or the model needs no new kernel.
+    :param delegate: ``"xnnpack"`` or ``"none"``.
+    :param on_step: Hears of each step as it begins.
+    :raises ScaffoldError: The folder is unusable.
     :raises ModelError: The file is missing or damaged or could run code, or the model fails.
     """
     folder, file = new_folder(folder), Path(model).expanduser()
     require_archive(file)
-    from opsmith.scaffold.for_model.planning import plan_for_model
+    from opsmith.model.loading import Runtime
+    from opsmith.model.recipe.lowering import Recipe
+    from opsmith.scaffold.for_model import planning, studying
 
-    planned = plan_for_model(folder.resolve(), file, imports, trust)
-    plan = planned.plan
-    write_new(folder.resolve(), {**without_markers(plan.files), **planned.data})
-    first = plan.blueprints[0]
+    runtime, root = Runtime((), imports), folder.resolve()
+    study = studying.study(file, runtime, trust, Recipe(delegate), on_step)
+    entries = planning.new_entries(study, runtime, ())
+    plan = plan_entries(root, entries, names.package_after(root.name), study.settings)
+    planning.add_model(plan, root, study, ())
+    write_new(root, {**without_markers(plan.files), **plan.data})
+    operators = own_files(plan)
     return NewProject(
         folder,
-        str(first.public),
-        first.package,
+        next(iter(operators), ""),
+        plan.package,
         tuple(plan.notes),
-        own_files(plan),
-        tuple(planned.unwritten),
+        operators,
+        tuple(plan.unwritten),
     )
+
+
+def sync_project_for(
+    folder: Place,
+    model: Place,
+    imports: Iterable[str] = (),
+    *,
+    trust: bool = False,
+    overwrite: bool = False,
+    on_step: OnStep = lambda _: None,
+) -> Changes:
+    """Make a newly exported model a project's own, with the options of :func:`new_project_for`.
+
+    Operators are added for the kernels that it lacks. None is removed, and no kernel changes.
+    """
+    project, file = read_project(folder), Path(model).expanduser()
+    require_generated(project)
+    require_archive(file)
+    from opsmith.model.loading import Runtime
+    from opsmith.model.recipe.lowering import Recipe
+    from opsmith.scaffold.for_model import planning, studying
+
+    definers = _define_operators(project, on_step)
+    runtime = Runtime((), dict.fromkeys([*imports, *definers]))
+    study = studying.study(file, runtime, trust, Recipe(**project.recipe), on_step)
+    present = {
+        str(n) for one in project.operators for n in (one.operator, one.lowers_to)
+    }
+    return sync(
+        folder,
+        planning.new_entries(study, runtime, present),
+        [],
+        overwrite,
+        study.settings,
+        lambda plan: planning.add_model(plan, project.folder, study, present),
+    )
+
+
+def _define_operators(project: Project, on_step: OnStep) -> list[str]:
+    """Define the project's own operators, and name the modules that define the others."""
+    sys.path.append(str(project.folder))
+    sys.dont_write_bytecode = True
+    shared = project.shared
+    if any(not one.twin for one in project.operators) and not project.is_outdated:
+        on_step("Building the project's operators")
+        built = build_project(
+            shared.cmake_folder, targets=shared.torch, options=shared.options
+        )
+        for target in shared.torch:
+            built.load(target)
+        importlib.import_module(str(shared.module))
+    return [entry.defined_by for entry in project.entries if entry.defined_by]

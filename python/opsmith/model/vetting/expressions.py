@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import sympy
 
-from opsmith.gaps.vetting.refusal import Untrusted
+from opsmith.model.vetting.refusal import Untrusted
 
 _ARITHMETIC = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List),

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from opsmith._upstream import archive, executorch
 from opsmith._upstream.log import captured_log, silence_upstream
 from opsmith._upstream.operators import all_schemas, find_operator_if_any
 from opsmith.build import load_library
-from opsmith.gaps.files import ModelError
-from opsmith.gaps.ready import ready_kernels
-from opsmith.gaps.vetting.programs import vet_loaded, vet_stored
-from opsmith.gaps.vetting.refusal import Untrusted
+from opsmith.model.files import ModelError, OutOfMemory
+from opsmith.model.messages import cause_of, is_out_of_memory
+from opsmith.model.ready import ready_kernels
+from opsmith.model.vetting.programs import vet_loaded, vet_stored
+from opsmith.model.vetting.refusal import IN_SCRIPT, Untrusted
 
 #: The wheel's modules that define a namespace's out variants, and register its kernels.
 WHEEL_MODULES = {
@@ -31,12 +32,13 @@ class Runtime:
     """The kernels that count as present, and who defined each of the other operators."""
 
     def __init__(
-        self, libraries: Iterable[str | os.PathLike[str]], imports: Iterable[str]
+        self, libraries: Sequence[str | os.PathLike[str]], imports: Iterable[str]
     ) -> None:
         silence_upstream()
         with captured_log():
             executorch.define_operators()
             importlib.import_module("executorch.runtime")
+        self._libraries = [Path(library).resolve() for library in libraries]
         for library in libraries:
             load_library(library)
         #: By operator: the module to import for it.
@@ -61,7 +63,12 @@ class Runtime:
             return {stored.name: self._load(stored, trust) for stored in programs}
         except Untrusted as part:
             advice = "--trust if you trust the file"
-            if part.module:
+            if part.module == IN_SCRIPT:
+                advice += (
+                    ", or move the class out of the exporting script into a module, export "
+                    "again, and name the module with --import"
+                )
+            elif part.module:
                 advice = f"--import {part.module} if that module is yours, or {advice}"
             raise ModelError(
                 f"{file} is not loaded, because {part} in it could run code. "
@@ -69,13 +76,25 @@ class Runtime:
             ) from None
         except ModelError:
             raise
-        except (
-            Exception
-        ) as error:  # Damage makes the reader raise whatever it trips over.
+        except Exception as error:  # The reader raises whatever it trips over.
+            raise _why_not_loaded(file, error) from None
+
+    def load_one(self, file: Path, trust: bool) -> torch.export.ExportedProgram:
+        first, *others = programs = self.load(file, trust)
+        if others:
             raise ModelError(
-                f"{file} is damaged, or from a PyTorch that {torch.__version__} cannot "
-                f"read: {first_line(error)}"
-            ) from None
+                f"{file} holds several models: {', '.join(programs)}. This takes one, so "
+                "save that with torch.export.save."
+            )
+        return programs[first]
+
+    def preamble(self, operators: Iterable[str]) -> list[str]:
+        """Return Python that gives another process these operators, and their kernels."""
+        lines = [f"torch.ops.load_library({str(file)!r})" for file in self._libraries]
+        lines += [f"sys.path.insert(0, {str(Path.cwd())!r})"] * bool(self._imports)
+        definers = (self.definers.get(name) for name in sorted(operators))
+        modules = dict.fromkeys([*self._imports, *filter(None, definers)])
+        return lines + [f"import {name}" for name in modules if name in sys.modules]
 
     def define(self, name: str) -> bool:
         """Find an operator's definition, and return whether there is one."""
@@ -95,6 +114,11 @@ class Runtime:
     def _load(
         self, stored: archive.StoredProgram, trust: bool
     ) -> torch.export.ExportedProgram:
+        if devices := archive.stored_devices(stored.module) - {"cpu"}:
+            raise ModelError(
+                f"The model was exported on {min(devices)}, and ExecuTorch lowers from the "
+                "CPU. Call cpu() on the model and on its inputs, and export it again."
+            )
         calls = defaultdict(list)
         for call in archive.stored_calls(stored.module["graph"]):
             calls[call.operator].append(call)
@@ -117,16 +141,24 @@ class Runtime:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise ModelError(f"Cannot import {module}: {first_line(error)}") from None
+            raise ModelError(f"Cannot import {module}: {cause_of(error)}") from None
         finally:
             sys.path.remove(here)
         self.definers |= dict.fromkeys(all_schemas().keys() - before, module)
 
 
-def first_line(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300]
+def _why_not_loaded(file: Path, error: Exception) -> ModelError:
+    if is_out_of_memory(error):
+        return OutOfMemory()
+    cause = cause_of(error)
+    if isinstance(error, ImportError) or "Can't get attribute" in cause:
+        return ModelError(
+            f"{file} holds an object of a class that is not defined here. Put the class in "
+            f"a module, and name that with --import. {cause}"
+        )
+    return ModelError(
+        f"{file} is damaged, or from a PyTorch that {torch.__version__} cannot read: {cause}"
+    )
 
 
 def _define_from_calls(name: str, calls: list[archive.StoredCall]) -> None:

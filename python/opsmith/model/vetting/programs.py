@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from opsmith._upstream import archive
-from opsmith.gaps.vetting.expressions import vet_guard, vet_size
-from opsmith.gaps.vetting.pickles import find_class, vet_pickle
-from opsmith.gaps.vetting.refusal import Untrusted
+from opsmith.model.vetting.expressions import vet_guard, vet_size
+from opsmith.model.vetting.pickles import find_class, vet_pickle
+from opsmith.model.vetting.refusal import Untrusted
 
 # Operators, but they read or write any file that the model names.
 _FILE_OPERATORS = {"aten::from_file", "aten::save", "debugprims::load_tensor"}

@@ -1,8 +1,8 @@
 """Store the model's program and one right call of it, as a packed self-test reads them."""
 
+import dataclasses
 import json
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +10,31 @@ import torch
 
 from opsmith._upstream.executorch import wheel_library_with
 from opsmith._upstream.operators import DTYPES_BY_NUMBER
-from opsmith.check.context.subject import Subject
+from opsmith.model.attempt import Attempt
+from opsmith.model.comparing import allowed_noise, signal_to_noise
+from opsmith.model.reference import Reference
 from opsmith.pte import Method, Value
 
 
-def keep_model(subject: Subject, folder: Path) -> None:
-    (program,) = subject.programs
-    method, trial = program.method, program.trials[0]
-    assert method and trial.expected is not None
-    folder.mkdir()
-    shutil.copyfile(program.file, folder / "model.pte")
-    outputs, tolerance = list(trial.expected.values()), subject.description.tolerance
-    needs = needs_of(method, set(method.operators) - subject.session.loaded.kernels)
+def keep_model(
+    folder: Path,
+    reference: Reference,
+    done: Attempt,
+    tolerance: float,
+    own_kernels: Collection[str] = (),
+) -> None:
+    assert done.program
+    method, trial, actual = done.program.method, done.trials[0], done.results[0]
+    folder.mkdir(exist_ok=True)
+    (folder / "model.pte").write_bytes(done.program.data)
+    needs = needs_of(method, set(method.operators).difference(own_kernels))
+    needs["delegation"] = dataclasses.asdict(done.program.delegation)
+    is_noisy = reference.is_quantized and not reference.is_random
+    if figures := is_noisy and signal_to_noise(reference, trial, actual):
+        needs["signal_to_noise"] = dataclasses.asdict(figures)
+    noise = allowed_noise(reference, trial, actual, tolerance)
     try:
-        keep_call(method, trial.inputs, outputs, tolerance, folder)
+        keep_call(method, trial.inputs, trial.outputs, tolerance, folder, noise)
     except (ValueError, RuntimeError) as error:  # Only `pack` has to mind.
         needs["error"] = str(error)
     (folder / "needs.json").write_text(json.dumps(needs))
@@ -35,8 +46,13 @@ def keep_call(
     outputs: Sequence[Any],
     tolerance: float,
     folder: Path,
+    noise: Mapping[int, float] | None = None,
 ) -> None:
+    """:param noise: The root mean square error that an output may have, by its position."""
     lines = [f"tolerance {tolerance!r}"]
+    lines += [
+        f"noise {position} rms {rms!r}" for position, rms in (noise or {}).items()
+    ]
     for position, value in enumerate(inputs):
         lines.append(_stored("input", position, value, method.inputs[position], folder))
     # A program first returns the inputs that it wrote to.

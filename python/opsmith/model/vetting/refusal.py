@@ -1,5 +1,8 @@
 """What is said about a part of a model that could run code."""
 
+#: The module of a class that the exporting script itself defined.
+IN_SCRIPT = "__main__"
+
 _MAX_SHOWN = 120
 
 

@@ -14,7 +14,7 @@ import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from opsmith._upstream import pickling
-from opsmith.gaps.vetting.refusal import Untrusted
+from opsmith.model.vetting.refusal import IN_SCRIPT, Untrusted
 
 _USUAL = {
     f"{each.__module__}.{each.__name__}": each
@@ -36,6 +36,8 @@ def find_class(module: str, name: str, imports: Collection[str]) -> Any:
         # A module also holds what it imports itself, such as subprocess.Popen.
         if isinstance(found, type) and _is_within(found.__module__, imports):
             return found
+    elif module == IN_SCRIPT:
+        raise Untrusted("class or function", full, module)
     elif re.fullmatch(r"[\w.]+", module) and not _is_pythons_own(module):
         raise Untrusted("class", full, module)
     raise Untrusted("class or function", full)
@@ -73,4 +75,4 @@ def _is_within(module: str, packages: Collection[str]) -> bool:
 
 
 def _is_pythons_own(module: str) -> bool:
-    return module.partition(".")[0] in (*sys.stdlib_module_names, "__main__")
+    return module.partition(".")[0] in sys.stdlib_module_names

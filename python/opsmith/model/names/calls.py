@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from opsmith._upstream import archive, executorch
 from opsmith._upstream.log import captured_log
@@ -22,14 +20,14 @@ from opsmith._upstream.operators import (
     operator_name,
     overloads_of,
     schema_of,
-    unwrapped,
 )
-from opsmith.gaps.files import ModelError
-from opsmith.gaps.loading import Runtime, first_line
+from opsmith.model.files import ModelError
+from opsmith.model.loading import Runtime
+from opsmith.model.messages import cause_of
+from opsmith.model.places import Places, operator_of
+from opsmith.model.recipe.rewrites import nodes
 from opsmith.pte.needs import compare_with_runtime
 from opsmith.pte.reading import parse_methods, read_whole
-
-_FRAME = re.compile(r'File "([^<].*?)", line (\d+)')
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def to_edge(exported: torch.export.ExportedProgram) -> torch.export.ExportedProg
             edge: torch.export.ExportedProgram = executorch.edge_program(exported)
     except Exception as error:
         raise ModelError(
-            f"ExecuTorch cannot start to lower the model, whatever its kernels: {first_line(error)}"
+            f"ExecuTorch cannot start to lower the model, whatever its kernels: {cause_of(error)}"
         ) from error
     return edge
 
@@ -74,25 +72,22 @@ def in_model(
     exported: torch.export.ExportedProgram,
     edge: torch.export.ExportedProgram | None = None,
 ) -> list[Call]:
-    traces = {
-        (_module(n), n.name): n.meta.get("stack_trace") or "" for n in nodes(exported)
-    }
-    calls = []
+    places, calls = Places(exported), []
     for node in nodes(edge or to_edge(exported)):
-        if node.op != "call_function" or not is_operator(node.target):
+        if not (operator := operator_of(node)):
             continue
-        operator = unwrapped(node.target)
         has_result = any(map(torch.is_tensor, archive.leaves(node.meta.get("val"))))
         if has_result or operator.namespace not in ("aten", "executorch_prim"):
+            given = node.args if is_operator(node.target) else ()
             values = archive.map_only(
-                Node, lambda n: n.meta.get("val"), (node.args, dict(node.kwargs))
+                Node, lambda n: n.meta.get("val"), (given, dict(node.kwargs))
             )
             calls.append(
                 Call(
                     operator_name(operator),
                     operator,
                     _kernel_of(operator),
-                    _place(node, traces),
+                    places.of(node),
                     by_name(operator, *values),
                     node,
                 )
@@ -143,12 +138,6 @@ def is_outside_core(call: Call) -> bool:
     return bool(call.node) and not executorch.is_core(call.operator)
 
 
-def nodes(exported: torch.export.ExportedProgram) -> Iterator[Node]:
-    for module in exported.graph_module.modules():
-        if isinstance(module, GraphModule):
-            yield from module.graph.nodes
-
-
 def _kernel_of(operator: Operator) -> str:
     with contextlib.suppress(Exception):  # It has many ways to say that there is none.
         return full_name(schema_of(executorch.lowered_variant(operator)))
@@ -171,24 +160,3 @@ def _value(values: list[Any], index: int) -> Any:
     if type(value).__name__ in ("IntList", "TensorList", "OptionalTensorList"):
         return [_value(values, item) if item >= 0 else None for item in value.items]
     return next(iter(vars(value).values()), None)
-
-
-def _module(node: Node) -> str:
-    stack = list((node.meta.get("nn_module_stack") or {}).values())
-    return str(stack[-1][0]) if stack else ""
-
-
-def _place(node: Node, traces: dict[tuple[str, str], str]) -> str:
-    """:param traces: Those of the exported graph, by module and node."""
-    trace = node.meta.get("stack_trace") or ""
-    # For a node in a no_grad or autocast block, lowering quotes the exported graph's code.
-    if quoted := re.search(r"<eval_with_key>.*\n\s*(\w+)", trace):
-        trace = traces.get((_module(node), quoted[1]), "")
-    frames = _FRAME.findall(trace)
-    own = [
-        frame
-        for frame in frames
-        if not re.search(r"/torch/(nn|_|utils|fx|export)", frame[0])
-    ]
-    line = [f"{Path(file).name}:{number}" for file, number in (own or frames)[-1:]]
-    return ", ".join([_module(node) or "forward", *line])

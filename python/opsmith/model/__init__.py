@@ -1,0 +1,1 @@
+"""A whole model: load it, lower it, run it, compare it, and find what is at fault."""

@@ -1,0 +1,203 @@
+"""Lower a model, run it and compare it with PyTorch, each in a process that may die."""
+
+import contextlib
+import dataclasses
+import signal
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from opsmith.model.comparing import Difference, difference
+from opsmith.model.delegation import Instruction, delegation_of, instructions_of
+from opsmith.model.files import ModelError, OutOfMemory
+from opsmith.model.messages import cause_of, is_out_of_memory, native_lines
+from opsmith.model.places import Places
+from opsmith.model.reference import Reference
+from opsmith.model.results import Delegation, FaultKind
+from opsmith.model.trials import Trial, laid_out, trials_of
+from opsmith.pte.needs import compare_with_runtime
+from opsmith.pte.reading import Method, methods_of
+from opsmith.system.children import Child, Died
+from opsmith.system.processes import describe_exit
+
+T = TypeVar("T")
+Lower = Callable[[torch.export.ExportedProgram], Any]
+
+
+@dataclass(frozen=True)
+class Limits:
+    tolerance: float
+    #: Seconds for each lowering, and for each run.
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Program:
+    data: bytes
+    method: Method
+    delegation: Delegation
+    instructions: dict[int, Instruction]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FaultKind
+    #: A sentence.
+    problem: str
+    symptom: str = ""
+    difference: Difference | None = None
+
+
+@dataclass
+class Attempt:
+    """As far as it got."""
+
+    failure: Failure | None = None
+    program: Program | None = None
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    #: The program's, for each trial.
+    results: list[list[Any]] = dataclasses.field(default_factory=list)
+
+
+def attempt(
+    reference: Reference,
+    lower: Lower,
+    limits: Limits,
+    calls: Sequence[list[Any]] = (),
+    on_step: Callable[[str], None] = lambda _: None,
+) -> Attempt:
+    """Take a model the whole way. PyTorch computes its results during the lowering."""
+    done, exported = Attempt(), reference.exported
+    with (
+        child(lambda: _lowered(exported, lower), limits.timeout) as lowering,
+        child(lambda: trials_of(reference, calls), limits.timeout) as in_pytorch,
+    ):
+        try:
+            done.trials = in_pytorch.result()
+        except Died as died:
+            failure = _death(died, "Running it in PyTorch", limits)
+            if not died.timed_out:
+                raise ModelError(f"{failure.problem}\n{died.log}".strip()) from None
+            return Attempt(failure)
+        try:
+            lowered = lowering.result()
+        except Died as died:
+            lowered = _death(died, "Lowering", limits)
+    if isinstance(lowered, Failure):
+        done.failure = lowered
+        return done
+    done.program = lowered
+    on_step("Running it")
+    ran = run(lowered.data, lowered.method, done.trials, limits)
+    if isinstance(ran, Failure):
+        done.failure = ran
+    else:
+        done.results, done.failure = ran, judged(reference, done.trials, ran, limits)
+    return done
+
+
+def judged(
+    reference: Reference, trials: list[Trial], results: list[list[Any]], limits: Limits
+) -> Failure | None:
+    if reference.is_random:
+        return None
+    found = difference(reference, trials, results, limits.tolerance)
+    if not found or (found.is_rounding and found.is_slight):
+        return None
+    problem = f"On {trials[found.call].label}, {found.words}."
+    return Failure("value", problem, difference=found)
+
+
+def run(
+    data: bytes, method: Method, trials: Sequence[Trial], limits: Limits
+) -> list[list[Any]] | Failure:
+    """Return the results of each trial, from one loaded method."""
+    with child(lambda: _results(data, method, trials), limits.timeout) as running:
+        try:
+            results = running.result()
+        except Died as died:
+            return _death(died, "Running it in ExecuTorch", limits)
+        if isinstance(results, Failure):
+            symptom = f"{native_lines(running.log)}\n{results.symptom}".strip()
+            return dataclasses.replace(results, symptom=symptom)
+    return results
+
+
+@contextlib.contextmanager
+def child(function: Callable[[], T], timeout: float = 0) -> Iterator[Child[T]]:
+    def quietly() -> T:
+        torch.set_num_threads(1)  # A thread pool does not survive a fork.
+        warnings.simplefilter("ignore")
+        return function()
+
+    try:
+        with Child(quietly, timeout) as started:
+            yield started
+    except MemoryError:
+        raise OutOfMemory from None
+
+
+def given_to(method: Method, inputs: Sequence[Any]) -> list[Any]:
+    """Copy inputs into the layouts that the program declares."""
+    return [
+        laid_out(value, declared.dim_order or ()) if torch.is_tensor(value) else value
+        for value, declared in zip(inputs, method.inputs, strict=True)
+    ]
+
+
+def program_of(lowered: Any, exported: torch.export.ExportedProgram) -> Program:
+    places = Places(exported)
+    return Program(
+        bytes(lowered.buffer),
+        methods_of(lowered.executorch_program)["forward"],
+        delegation_of(lowered, places),
+        instructions_of(lowered, places),
+    )
+
+
+def _lowered(exported: torch.export.ExportedProgram, lower: Lower) -> Program | Failure:
+    try:
+        lowered = lower(exported)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError from None
+        return Failure("lowering", "Lowering fails.", cause_of(error))
+    return program_of(lowered, exported)
+
+
+def _results(
+    data: bytes, method: Method, trials: Sequence[Trial]
+) -> list[list[Any]] | Failure:
+    from executorch.runtime import Runtime
+
+    if any(name.startswith("quantized_decomposed") for name in method.operators):
+        import executorch.kernels.quantized  # noqa: F401
+    if missing := compare_with_runtime({method.name: method}).missing_kernels:
+        return Failure("kernel", f"The runtime has no kernel {', '.join(missing)}.")
+    problem, results = "The runtime cannot load the program.", []
+    try:
+        program = Runtime.get().load_program(data)
+        loaded = program.load_method(method.name)
+        for trial in trials:
+            problem = f"The runtime refuses {trial.label}."
+            inputs = given_to(method, trial.inputs)
+            outputs = loaded.execute(inputs)
+            results.append([o.clone() if torch.is_tensor(o) else o for o in outputs])
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError from None
+        return Failure("refusal", problem, cause_of(error))
+    return results
+
+
+def _death(died: Died, doing: str, limits: Limits) -> Failure:
+    if died.timed_out:
+        return Failure("timeout", f"{doing} took more than {limits.timeout:g} s.")
+    if died.status == -signal.SIGKILL:  # As Linux ends a process when memory is short.
+        raise OutOfMemory
+    return Failure(
+        "crash", f"{doing} {describe_exit(died.status)}.", native_lines(died.log)
+    )

@@ -1,0 +1,1 @@
+"""What the names of operators show, with nothing run."""

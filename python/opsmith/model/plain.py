@@ -1,0 +1,77 @@
+"""Make a loaded model plain enough for a runner: tensors in, tensors out, bounded sizes."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from opsmith._upstream import archive
+from opsmith._upstream.log import captured_log
+from opsmith._upstream.sizes import size_range
+from opsmith.model.files import ModelError
+from opsmith.model.messages import cause_of
+
+
+@dataclass(frozen=True)
+class PlainModel:
+    """It takes tensors and returns tensors, as a program does."""
+
+    exported: torch.export.ExportedProgram
+    #: For each input, the least and the greatest value of each size that may vary.
+    ranges: list[dict[int, tuple[int, int]]]
+    #: Whether the example's size had to stand in for a bound.
+    was_unbounded: bool
+
+
+class _Plain(torch.nn.Module):
+    def __init__(self, exported: torch.export.ExportedProgram) -> None:
+        super().__init__()
+        self.model, self._example = exported.module(), [exported.example_inputs]
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        given = iter(tensors)
+        args, kwargs = archive.map_only(
+            torch.Tensor, lambda _: next(given), self._example[0]
+        )
+        return tuple(
+            filter(torch.is_tensor, archive.leaves(self.model(*args, **kwargs)))
+        )
+
+
+def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainModel:
+    """:param room: How many times the example's size one with no maximum may have."""
+    if exported.example_inputs is None:
+        raise ModelError(
+            "The model was saved without example inputs, so it cannot be run."
+        )
+    given = filter(torch.is_tensor, archive.leaves(exported.example_inputs))
+    tensors = tuple(
+        t.detach().clone(memory_format=torch.contiguous_format) for t in given
+    )
+    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
+    traced = (values.get(str(name)) for name in exported.graph_signature.user_inputs)
+    ranges: list[dict[int, tuple[int, int]]] = []
+    was_unbounded = False
+    for tensor, fake in zip(tensors, filter(torch.is_tensor, traced), strict=True):
+        ranges.append({})
+        for dim, (least, most) in enumerate(map(size_range, fake.shape)):
+            was_unbounded |= math.isinf(most)
+            most = room * tensor.shape[dim] if math.isinf(most) else most
+            if least < most:
+                ranges[-1][dim] = (int(least) if least > 2 else 0, int(most))
+    shapes = tuple(
+        {d: torch.export.Dim.DYNAMIC(min=a, max=b) for d, (a, b) in own.items()}
+        for own in ranges
+    )
+    try:
+        with captured_log():
+            plain = torch.export.export(
+                _Plain(exported),
+                tensors,
+                dynamic_shapes=(shapes,) if any(shapes) else None,
+            )
+    except Exception as error:
+        raise ModelError(
+            f"The model cannot be exported again: {cause_of(error)}"
+        ) from error
+    return PlainModel(plain, ranges, was_unbounded)

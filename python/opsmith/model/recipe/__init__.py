@@ -1,0 +1,1 @@
+"""How a model is lowered. A generated project gets a copy, so this imports no Opsmith."""

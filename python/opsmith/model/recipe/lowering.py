@@ -1,0 +1,112 @@
+"""Lower an exported model to an ExecuTorch program, by a recipe."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from executorch.backends.xnnpack.partition import xnnpack_partitioner as xnnpack
+from executorch.exir import (
+    EdgeCompileConfig,
+    ExecutorchBackendConfig,
+    to_edge_transform_and_lower,
+)
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torch.export import ExportedProgram
+
+from . import rewrites
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The fields are the keys of [model] in opsmith.toml. Operators go by name."""
+
+    delegate: str = "xnnpack"
+    #: Operators that the delegate must leave to kernels.
+    undelegated: Sequence[str] = ()
+    #: Operators outside core ATen that lowering keeps whole.
+    keep: Sequence[str] = ()
+    #: For an operator, the name of its rewrite.
+    rewrite: Mapping[str, str] = field(default_factory=dict)
+    contiguous: bool = False
+    float32: bool = False
+    fuse_quantization: bool = False
+    #: Without it, a buffer that the model writes to loses its initial value.
+    initial_state: bool = True
+    #: Give dynamically quantized layers to XNNPACK first, if the model has a custom operator.
+    dynamic_first: bool = True
+
+    def lower(self, exported: ExportedProgram) -> Any:
+        kept = self.kept()
+        edge = to_edge_transform_and_lower(
+            self.prepared(exported),
+            partitioner=self.partitioners(exported),
+            constant_methods=smallest_shapes(exported),
+            compile_config=EdgeCompileConfig(
+                preserve_ops=kept, _core_aten_ops_exception_list=kept
+            ),
+        )
+        return edge.to_executorch(self.backend_config())
+
+    def kept(self) -> list[Any]:
+        return [rewrites.find_operator(name) for name in self.keep]
+
+    def prepared(self, exported: ExportedProgram) -> ExportedProgram:
+        """Return the model after the recipe's rewrites."""
+        if self.fuse_quantization or "quantized_decomposed" in _namespaces(exported):
+            # It defines the out variants of what the delegate does not take.
+            importlib.import_module("executorch.kernels.quantized")
+        edits = [rewrites.make_contiguous] * self.contiguous
+        edits += [rewrites.make_float32] * self.float32
+        return rewrites.rewritten(exported, edits, self.rewrite)
+
+    def partitioners(self, exported: ExportedProgram) -> list[Any]:
+        if self.delegate == "none":
+            return []
+        left = {name.partition("::")[2].partition(".")[0] for name in self.undelegated}
+        configs = [
+            config
+            for config in xnnpack.ALL_PARTITIONER_CONFIGS
+            if config.target_name.partition(".")[0] not in left
+        ]
+        usual = xnnpack.XnnpackPartitioner(configs)
+        if self.dynamic_first and _may_have_cycles(exported):
+            first = xnnpack.XnnpackDynamicallyQuantizedPartitioner(configs=configs)
+            return [first, usual]
+        return [usual]
+
+    def backend_config(self) -> Any:
+        return ExecutorchBackendConfig(
+            passes=[InitializedMutableBufferPass([""])] * self.initial_state,
+            do_quant_fusion_and_const_prop=self.fuse_quantization,
+        )
+
+
+def smallest_shapes(exported: ExportedProgram) -> dict[str, list[int]]:
+    """Record which sizes may vary, so that a runner can refuse other shapes."""
+
+    def smallest(size: int | torch.SymInt) -> int:
+        if isinstance(size, int):
+            return size
+        lower = int(size.node.shape_env.bound_sympy(size.node.expr).lower)
+        return lower if lower > 2 else 0  # Export says 2 where it means no minimum.
+
+    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
+    inputs = [values.get(str(name)) for name in exported.graph_signature.user_inputs]
+    return {
+        f"forward_min_shape_v1_{position}": [smallest(size) for size in value.shape]
+        for position, value in enumerate(inputs)
+        if isinstance(value, torch.Tensor) and value.dim()
+    }
+
+
+def _namespaces(exported: ExportedProgram) -> set[str]:
+    return {getattr(node.target, "namespace", "") for node in rewrites.nodes(exported)}
+
+
+def _may_have_cycles(exported: ExportedProgram) -> bool:
+    """One partitioner can wrap a partition around an operator that it does not take."""
+    return any(
+        "choose_qparams" in str(node.target) for node in rewrites.nodes(exported)
+    ) and bool(_namespaces(exported) - {"", "aten", "quantized_decomposed", "torchao"})

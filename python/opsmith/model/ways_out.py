@@ -1,0 +1,145 @@
+"""The changes to a recipe that may get round a fault, from the cheapest to the dearest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from opsmith._upstream import executorch
+from opsmith._upstream.sizes import example_size
+from opsmith.model import quantization
+from opsmith.model.comparing import LEAST_TOLERANCE
+from opsmith.model.places import name_of, operator_of, tensors_of
+from opsmith.model.recipe.lowering import Recipe
+from opsmith.model.results import Remedy, RemedyKind
+from opsmith.project.operator import OperatorName
+
+XNNPACK = "XNNPACK takes it: pass XnnpackPartitioner() to to_edge_transform_and_lower."
+NO_WAY_OUT = Remedy(
+    "none",
+    "Opsmith found none that works. Write this step with other operators, and report "
+    "the script to ExecuTorch.",
+)
+
+
+@dataclass(frozen=True)
+class WayOut:
+    remedy: Remedy
+    #: Fields of a recipe.
+    settings: dict[str, Any]
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        changes = dict(self.settings)
+        for key, value in self.settings.items():
+            if isinstance(value, dict):
+                changes[key] = {**getattr(recipe, key), **value}
+            elif isinstance(value, list):
+                changes[key] = sorted({*getattr(recipe, key), *value})
+        return replace(recipe, **changes)
+
+
+def candidates(
+    nodes: Sequence[Node], recipe: Recipe, lowered_to: Sequence[str]
+) -> list[WayOut]:
+    """:param lowered_to: The operators that the nodes become, where that is known."""
+    ways = _candidates(nodes, recipe, lowered_to)
+    return [way for way in ways if way.applied_to(recipe) != recipe]
+
+
+def settings_of(recipe: Recipe) -> dict[str, Any]:
+    """Return where a recipe departs from a project's usual one, but for what it omits."""
+    usual = asdict(Recipe())
+    return {key: v for key, v in asdict(recipe).items() if v and v != usual[key]}
+
+
+def decomposing(name: str) -> WayOut:
+    return _way(
+        "decomposition",
+        "Decompose it before lowering: exported.run_decompositions("
+        f"torch._decomp.get_decompositions([{OperatorName.parse(name).in_python}])).",
+        rewrite={name: "decompose"},
+    )
+
+
+def _candidates(
+    nodes: Sequence[Node], recipe: Recipe, lowered_to: Sequence[str]
+) -> Iterator[WayOut]:
+    tensors = tensors_of([[node, node.all_input_nodes] for node in nodes])
+    has_halves = any(tensor.dtype in LEAST_TOLERANCE for tensor in tensors)
+    calls = [n for n in nodes if operator_of(n) and not quantization.is_part(n)]
+    names = list(dict.fromkeys(name_of(call) for call in calls if tensors_of(call)))
+    if any(map(quantization.is_part, nodes)):
+        yield from _for_quantized(has_halves)
+    if not all(map(_is_contiguous, tensors)):
+        yield _way(
+            "rewrite",
+            "Make the tensors contiguous: call contiguous() on the inputs, and keep the "
+            "weights in the usual layout.",
+            contiguous=True,
+        )
+    if has_halves and len(names) == 1:
+        yield _way(
+            "rewrite",
+            "Compute it in float32, and convert the result back.",
+            rewrite={names[0]: "float32"},
+        )
+    if "aten::abs" in names and any(tensor.is_complex() for tensor in tensors):
+        yield _way(
+            "rewrite",
+            "Use real numbers: the magnitude of a + bi is (a * a + b * b).sqrt().",
+            rewrite={"aten::abs": "reals"},
+        )
+    for name in names:
+        if name.startswith("aten::remainder"):
+            yield _way(
+                "rewrite",
+                "Take r = fmod(a, b), and add b where r is not 0 and has the other sign.",
+                rewrite={name: "floored"},
+            )
+    if recipe.delegate == "none":
+        yield _way("delegate", XNNPACK, delegate="xnnpack")
+    elif taken := sorted(filter(executorch.xnnpack_may_take, {*names, *lowered_to})):
+        yield _way(
+            "setting",
+            f"Keep {', '.join(taken)} out of XNNPACK: give XnnpackPartitioner the other "
+            "configs.",
+            undelegated=taken,
+        )
+    for name in dict.fromkeys([*names[-1:], *lowered_to]):
+        if executorch.has_decomposition(name):
+            yield decomposing(name)
+
+
+def _for_quantized(has_halves: bool) -> Iterator[WayOut]:
+    yield _way("delegate", XNNPACK, delegate="xnnpack")
+    yield _way(
+        "setting",
+        "Put XnnpackDynamicallyQuantizedPartitioner() before XnnpackPartitioner().",
+        dynamic_first=True,
+    )
+    yield _way(
+        "setting",
+        "Pass do_quant_fusion_and_const_prop=True to ExecutorchBackendConfig, import "
+        "executorch.kernels.quantized, and link executorch::kernels_quantized.",
+        fuse_quantization=True,
+    )
+    if has_halves:
+        yield _way(
+            "rewrite",
+            "XNNPACK needs float32 around quantized layers: convert the model to float32.",
+            delegate="xnnpack",
+            float32=True,
+        )
+
+
+def _way(kind: RemedyKind, advice: str, **settings: Any) -> WayOut:
+    return WayOut(Remedy(kind, advice), settings)
+
+
+def _is_contiguous(tensor: torch.Tensor) -> bool:
+    """Judge by the example's strides, since asking could put a guard on a dynamic size."""
+    pairs = zip(tensor.stride(), tensor.shape, strict=True)
+    strides = [example_size(s) or 0 for s, size in pairs if example_size(size) != 1]
+    return strides == sorted(strides, reverse=True)

@@ -1,0 +1,41 @@
+"""The process that gives `pack` a model's program, or a project if it needs ready kernels."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from opsmith._upstream import executorch
+from opsmith.gaps.judging import as_shipped
+from opsmith.model.files import Request
+from opsmith.model.loading import Runtime
+from opsmith.model.results import Verdict
+from opsmith.model.self_test import keep_model
+from opsmith.pack.packing import PackError
+from opsmith.scaffold import new_project_for
+
+
+def prepare(
+    request: Request, kept: Path, project: Path, on_step: Callable[[str], None]
+) -> Verdict:
+    verdict, examination = as_shipped(request, Runtime((), request.imports), on_step)
+    if verdict.command != "pack" or not examination:
+        return verdict
+    if not (right := examination.right):
+        made = new_project_for(
+            project,
+            request.file,
+            request.imports,
+            trust=request.trust,
+            delegate=request.delegate,
+            on_step=on_step,
+        )
+        return dataclasses.replace(verdict, notes=made.notes)
+    assert right.program
+    for kernel in right.program.method.operators:
+        if not executorch.is_linkable(kernel):
+            raise PackError(
+                f"The model calls {kernel}, whose kernel an app does not get from "
+                "ExecuTorch. Pack the project that has its source instead."
+            )
+    keep_model(kept, examination.reference, right, examination.limits.tolerance)
+    return verdict

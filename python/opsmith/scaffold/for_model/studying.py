@@ -1,0 +1,111 @@
+"""Find out what a project needs for a model: its kernels, their samples, and a recipe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opsmith._upstream import executorch
+from opsmith.model import quantization
+from opsmith.model.examining import Examination
+from opsmith.model.loading import Runtime
+from opsmith.model.names import calls, remedies
+from opsmith.model.plain import PlainModel, plain_model
+from opsmith.model.recipe.lowering import Recipe
+from opsmith.model.results import Verdict
+from opsmith.scaffold.errors import ScaffoldError
+from opsmith.scaffold.for_model import recording
+from opsmith.scaffold.for_model.entries import why_unwritable
+
+Group = list[calls.Call]
+
+
+@dataclass
+class Study:
+    model: PlainModel
+    #: The keys of [model] in opsmith.toml.
+    settings: dict[str, Any]
+    #: The calls of each operator that lacks a kernel.
+    needed: list[Group] = field(default_factory=list)
+    #: Their arguments on the example inputs, by operator.
+    made: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def study(
+    file: Path,
+    runtime: Runtime,
+    trust: bool,
+    recipe: Recipe,
+    on_step: Callable[[str], None],
+) -> Study:
+    on_step(f"Loading {file.name}")
+    exported = runtime.load_one(file, trust)
+    for name in sorted(runtime.guessed):
+        raise ScaffoldError(
+            f"The model calls {name}, which nothing here defines. Its PyTorch kernel is "
+            "the reference, so name its module with --import."
+        )
+    model = plain_model(exported)
+    examination = Examination.of(
+        model.exported, runtime, recipe, None, on_step, why_unwritable
+    )
+    verdict = examination.verdict()
+    found = Study(model, verdict.settings, notes=_notes(verdict, model))
+    if any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
+        _find_kernels(found, examination.recipe, verdict, runtime)
+    if recording.has_unstable_ties(found.made):
+        recording.make_sorts_stable(exported)
+        found.model = plain_model(exported)
+        _find_kernels(found, examination.recipe, verdict, runtime)
+        found.notes.append(
+            "The model sorts equal elements, whose order PyTorch leaves open. In the "
+            "project's copy of it every sort is stable, so that the results can agree."
+        )
+    return found
+
+
+def _find_kernels(
+    found: Study, recipe: Recipe, verdict: Verdict, runtime: Runtime
+) -> None:
+    prepared: torch.export.ExportedProgram = recipe.prepared(found.model.exported)
+    edge, faulty = calls.to_edge(prepared), {gap.operator for gap in verdict.gaps}
+    found.needed = [
+        group
+        for group in calls.lacking(calls.in_model(prepared, edge), runtime)
+        if not remedies.library(group[0], runtime)
+        and not quantization.is_part(group[0].node)
+        and (group[0].name in faulty or not executorch.xnnpack_may_take(group[0].name))
+        and (remedies.ready_for(group) or not why_unwritable(group))
+    ]
+    inputs = found.model.exported.example_inputs[0]
+    every = [call for group in found.needed for call in group]
+    found.made = recording.record(edge, inputs, every)
+
+
+def _notes(verdict: Verdict, model: PlainModel) -> list[str]:
+    notes = []
+    for gap in verdict.gaps:
+        whose = f"{gap.operator}: " * bool(gap.operator)
+        if gap.remedy.kind in ("export", "none"):
+            notes.append(
+                f"The check will fail until you change the model. {whose}{gap.problem} "
+                f"{gap.remedy.advice} Then run `opsmith sync --for`."
+            )
+        elif gap.remedy.kind not in ("ready", "new", "library"):
+            notes.append(
+                f"{whose}{gap.problem} [model] in opsmith.toml has the way out."
+            )
+        elif gap.operator.startswith("llama::"):
+            notes.append(
+                "The wheel has the LLM kernels only for Python, so the runner stage needs "
+                "custom_ops of a runtime built from source."
+            )
+    if model.was_unbounded:
+        notes.append(
+            "An input's size has no maximum, which ExecuTorch needs. It is now the "
+            "example's; raise it in model.py."
+        )
+    return list(dict.fromkeys(notes))

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch.fx import Graph, GraphModule, Node
 
 from opsmith._upstream import archive
 from opsmith._upstream.log import captured_log
 from opsmith._upstream.sizes import size_range
 from opsmith.model.files import ModelError
 from opsmith.model.messages import cause_of
+from opsmith.model.places import tensors_of
 
 
 @dataclass(frozen=True)
@@ -21,21 +24,6 @@ class PlainModel:
     ranges: list[dict[int, tuple[int, int]]]
     #: Whether the example's size had to stand in for a bound.
     was_unbounded: bool
-
-
-class _Plain(torch.nn.Module):
-    def __init__(self, exported: torch.export.ExportedProgram) -> None:
-        super().__init__()
-        self.model, self._example = exported.module(), [exported.example_inputs]
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        given = iter(tensors)
-        args, kwargs = archive.map_only(
-            torch.Tensor, lambda _: next(given), self._example[0]
-        )
-        return tuple(
-            filter(torch.is_tensor, archive.leaves(self.model(*args, **kwargs)))
-        )
 
 
 def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainModel:
@@ -66,12 +54,32 @@ def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainM
     try:
         with captured_log():
             plain = torch.export.export(
-                _Plain(exported),
+                _flat(exported),
                 tensors,
-                dynamic_shapes=(shapes,) if any(shapes) else None,
+                dynamic_shapes=shapes if any(shapes) else None,
             )
     except Exception as error:
         raise ModelError(
             f"The model cannot be exported again: {cause_of(error)}"
         ) from error
     return PlainModel(plain, ranges, was_unbounded)
+
+
+def _flat(exported: torch.export.ExportedProgram) -> GraphModule:
+    """Export keeps the modules and source lines of a graph, but not of one in a wrapper."""
+    module, graph = exported.module(check_guards=False), Graph()
+    given = iter(archive.leaves(exported.example_inputs))
+    copies: dict[Node, Any] = {}
+    for node in module.graph.nodes:
+        if node.op == "placeholder":
+            value = next(given)
+            copies[node] = (
+                graph.placeholder(node.name) if torch.is_tensor(value) else value
+            )
+        elif node.op == "output":
+            graph.output(
+                tuple(copies[n] for n in archive.leaves(node.args) if tensors_of(n))
+            )
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    return GraphModule(module, graph)

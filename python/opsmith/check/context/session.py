@@ -174,6 +174,7 @@ class Session:
             "out-variant-differs",
             "shape-unchecked",
             "argument-unchecked",
+            "built-in-fault",
         ):
             return ""  # Something is absent; the line that missed it is not at fault.
         places = [

@@ -24,6 +24,7 @@ from opsmith.model import attempt, whole
 from opsmith.model.attempt import Attempt, Failure, Limits
 from opsmith.model.comparing import signal_to_noise
 from opsmith.model.examining import default_timeout
+from opsmith.model.messages import cause_of
 from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.reference import Reference, Run
 from opsmith.model.results import Verdict, counted
@@ -153,12 +154,14 @@ def lowering_stage(subject: Subject) -> str:
         done.program = attempt.program_of(lower(program.exported), program.exported)
     except Exception as error:
         verdict = models.examined(subject)
-        raise (
+        fault = (
             models.with_way_out(subject, verdict)
             or why_model_not_lowered(program.exported, error)
             or next(map(models.as_fault, models.faults_in(verdict)), None)
             or Fault("lowering-error", "ExecuTorch cannot lower the model.")
-        ) from error
+        )
+        fault.symptom = fault.symptom or cause_of(error)
+        raise fault from error
     program.file, program.method = session.folder / "model.pte", done.program.method
     program.file.write_bytes(done.program.data)
     delegation = done.program.delegation

@@ -11,6 +11,7 @@ from opsmith.check.context.comparing import last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses.linking import why_failed
 from opsmith.check.faults import DoesNotApply, Fault
+from opsmith.model.results import counted
 
 
 def run(subject: Subject) -> str:
@@ -32,7 +33,7 @@ def run(subject: Subject) -> str:
         raise DoesNotApply(
             "no call has only contiguous tensors that .npy files can hold"
         )
-    return f"{count} calls right"
+    return f"{counted(count, 'call')} right"
 
 
 def _fits_npy(trial: Trial) -> bool:

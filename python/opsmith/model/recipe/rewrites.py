@@ -167,6 +167,9 @@ def _inputs(program: ExportedProgram) -> list[Node]:
 def _change_weights(
     program: ExportedProgram, change: Callable[[torch.Tensor], torch.Tensor]
 ) -> None:
+    for node in program.graph.find_nodes(op="placeholder"):
+        if _dtype(node) and node.name not in program.graph_signature.user_inputs:
+            node.meta["val"] = change(node.meta["val"])
     for table in (program.state_dict, program.constants):
         for name, tensor in table.items():
             if isinstance(tensor, torch.nn.Parameter):

@@ -12,6 +12,7 @@ from opsmith.model import quantization
 from opsmith.model.examining import Examination
 from opsmith.model.loading import Runtime
 from opsmith.model.names import calls, remedies
+from opsmith.model.places import tensors_of
 from opsmith.model.plain import PlainModel, plain_model
 from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.results import Verdict
@@ -54,6 +55,11 @@ def study(
     )
     verdict = examination.verdict()
     found = Study(model, verdict.settings, notes=_notes(verdict, model))
+    if not all(t.is_contiguous() for t in tensors_of(exported.example_inputs)):
+        found.notes.append(
+            "An example input has another layout. The project's copy of the model takes "
+            "it contiguous, as the runner's files hold it."
+        )
     if any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
         _find_kernels(found, examination.recipe, verdict, runtime)
     if recording.has_unstable_ties(found.made):

@@ -35,6 +35,7 @@ exclude_patterns = ["_ext", "_static"]
 
 tutorial_chapters = [
     "start",
+    "models",
     "dispatcher",
     "executorch",
     "aqlm",

@@ -13,6 +13,7 @@ from pathlib import Path
 import by_hand
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opsmith._upstream.log import captured_log
 from opsmith.gaps import ModelError, find_gaps
@@ -26,24 +27,25 @@ SECONDS = 120
 class Call(torch.nn.Module):
     def __init__(self, info, sample):
         super().__init__()
-        self.info, self.sample = info, sample
+        self.info, self.values = (
+            info,
+            lambda: (sample.input, sample.args, sample.kwargs),
+        )
 
     def forward(self, *tensors):
         given = iter(tensors)
-        sample = self.sample.transform(
-            lambda x: next(given) if torch.is_tensor(x) else x
+        first, args, kwargs = tree_map_only(
+            torch.Tensor, lambda _: next(given), self.values()
         )
-        return self.info.op(sample.input, *sample.args, **sample.kwargs)
+        return self.info.op(first, *args, **kwargs)
 
 
 def saved(info, generator, file):
     """Export one sample, and return its dtype. Random results have nothing to compare."""
     dtype = generator.choice([d for d in DTYPES if d in info.supported_dtypes("cpu")])
-    sample, tensors = generator.choice(list(info.sample_inputs("cpu", dtype))), []
-    sample.transform(
-        lambda x: tensors.append(x.contiguous()) if torch.is_tensor(x) else x
-    )
-    exported = torch.export.export(Call(info, sample), tuple(tensors))
+    call = Call(info, generator.choice(list(info.sample_inputs("cpu", dtype))))
+    tensors = [x.contiguous() for x in tree_leaves(call.values()) if torch.is_tensor(x)]
+    exported = torch.export.export(call, tuple(tensors))
     if info.has_nondeterministic_output or "empty" in info.name:
         raise ValueError
     first, second = (exported.module()(*[t.clone() for t in tensors]) for _ in range(2))

@@ -103,7 +103,9 @@ class StoredProgram:
         """Unlike torch.export.load, this loads no compiled library, and raises its error."""
         from torch.export.pt2_archive._package import _load_exported_programs
 
-        return _load_exported_programs(self._reader, [self._file], None)[self.name]
+        program = _load_exported_programs(self._reader, [self._file], None)[self.name]
+        _forget_formulas(program)
+        return program
 
     def _payloads(self, folder: str) -> dict[str, Any]:
         from torch.export.pt2_archive._package import _load_payload_config
@@ -128,6 +130,16 @@ def stored_programs(file: Path) -> list[StoredProgram]:
         raise ValueError(f"the archive has version {version}")
     names = reader.get_file_names()
     return [StoredProgram(reader, name) for name in names if name.startswith("models/")]
+
+
+def _forget_formulas(program: torch.export.ExportedProgram) -> None:
+    """Loading files a size such as 2 * n among the symbols, where lowering trips over it."""
+    from torch._export.utils import _get_shape_env_from_gm
+
+    if sizes := _get_shape_env_from_gm(program.graph_module):
+        for table in (sizes.var_to_range, sizes.backed_var_to_val):
+            for formula in [key for key in table if not key.is_Symbol]:
+                del table[formula]
 
 
 def _strings(

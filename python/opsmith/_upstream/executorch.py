@@ -175,9 +175,8 @@ def xnnpack_may_take(name: str) -> bool:
     """Tell whether XNNPACK's partitioner has a config for some overload of an operator."""
     from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 
-    namespace, _, rest = name.partition("::")
     known = (config.target_name.partition(".")[0] for config in ALL_PARTITIONER_CONFIGS)
-    return namespace == "aten" and rest.partition(".")[0] in known
+    return name.partition("::")[2].partition(".")[0] in known
 
 
 def instruction_seconds(etdump: bytes) -> list[dict[int, float]]:

@@ -1,6 +1,5 @@
 """Fake tensors, export and Inductor."""
 
-import functools
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -82,24 +81,6 @@ def lighten_inductor() -> None:
     # Its cache does not know that a fake kernel was edited.
     config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
-
-
-@functools.cache
-def lighten_decomposing() -> None:
-    """List the composite operators once for each decomposition, not once for each namespace.
-
-    That repeated listing is a quarter of the time that a small model takes to lower.
-    """
-    from torch._export import utils
-
-    names = (
-        "_materialize_cpp_cia_ops",
-        "_collect_all_valid_cia_ops_for_aten_namespace",
-    )
-    if all(hasattr(utils, name) for name in names):
-        materialize, in_aten = (getattr(utils, name) for name in names)
-        setattr(utils, names[0], lambda: None)
-        setattr(utils, names[1], lambda: (materialize(), in_aten())[1])
 
 
 def write_stamp(tensor: torch.Tensor) -> tuple[int, int]:

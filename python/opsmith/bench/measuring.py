@@ -139,13 +139,16 @@ def measure(
     (folder / LOG_FILE).touch()
     model = project.model if with_model else None
     model = model if model and model.executorch and not model.torch_only else None
-    chosen = [*project.select(operators), *filter(None, [model])]
+    chosen = [
+        *(project.operators if with_model else project.select(operators)),
+        *filter(None, [model]),
+    ]
     with torch.no_grad():
         subjects = enter_project(chosen, products, folder) if chosen else []
         for subject in subjects:
             load.run(subject)
         subjects = [one for one in subjects if not one.description.is_model]
-        for subject in subjects:
+        for subject in (one for one in subjects if one.description.name in operators):
             for comparison in comparisons(subject):
                 on_step(json.dumps(dataclasses.asdict(comparison)))
     return time_model(model, subjects) if model else (None, None)

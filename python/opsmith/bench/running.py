@@ -21,12 +21,14 @@ def bench(
     *,
     operator: str | Sequence[str] = (),
     on_comparison: Callable[[Comparison], None] | None = None,
+    only_model: bool = False,
 ) -> Benchmark:
     """Time a project's operators and its model, unless an operator gives wrong values.
 
     :param project: A description file, or a folder that holds ``opsmith.toml``.
     :param operator: The names of those to time. The default is all, and the model.
     :param on_comparison: Hears of each operator's result as it is ready.
+    :param only_model: Time the model, and no operator on its own.
     :raises DescriptionError: The description is missing or unusable.
     """
     report = check(project, until="values", operator=operator)
@@ -39,7 +41,7 @@ def bench(
         if on_comparison:
             on_comparison(comparisons[-1])
 
-    names = [stage.operator for stage in report.stages if stage.name == "load"]
+    names = [s.operator for s in report.stages if s.name == "load" and not only_model]
     with tempfile.TemporaryDirectory() as name:
         products = build.run(described, Path(name), with_runner=False, timeout=None)
         model, profile = in_worker(

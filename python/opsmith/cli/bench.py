@@ -38,19 +38,28 @@ _METHOD = "Medians of interleaved rounds, ± half the interquartile range."
 @click.option(
     "--operator", multiple=True, metavar="NAME", help="Time only this operator."
 )
+@click.option(
+    "--model", "only_model", is_flag=True, help="Time only the project's whole model."
+)
 @LIBRARIES
 @IMPORTS
 @TRUST
 @DELEGATE
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def bench(
-    source: Path, operator: tuple[str, ...], as_json: bool, **options: Any
+    source: Path,
+    operator: tuple[str, ...],
+    only_model: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Rank a model's operators and partitions by time, or time a project.
 
     In a project, each operator runs beside its reference, and the model runs with the kernels
     and with the references. What gives wrong values is not timed, and the exit status is 1.
     """
+    if operator and only_model:
+        raise click.UsageError("Give --operator or --model, but not both.")
     if names_a_model(source, options):
         if operator:
             raise click.UsageError("--operator goes with a project.")
@@ -58,7 +67,9 @@ def bench(
         return
     with refusing_bad_input(as_json):
         show = None if as_json else _show
-        benchmark = bench_project(source, operator=operator, on_comparison=show)
+        benchmark = bench_project(
+            source, operator=operator, on_comparison=show, only_model=only_model
+        )
     if as_json:
         click.echo(json.dumps(benchmark.to_json(), indent=2))
     elif benchmark.report.ok:

@@ -13,7 +13,8 @@ from opsmith.model.attempt import Attempt, Failure, Limits, attempt
 from opsmith.model.comparing import signal_to_noise
 from opsmith.model.explaining import Explained, Explainer
 from opsmith.model.loading import WHEEL_MODULES, Runtime
-from opsmith.model.locating import Search, is_rounding
+from opsmith.model.locating import UNTRIED, Search, is_rounding
+from opsmith.model.messages import is_out_of_memory
 from opsmith.model.names.remedies import WhyUnwritable
 from opsmith.model.pieces import Steps
 from opsmith.model.places import Places, name_of
@@ -23,12 +24,12 @@ from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.reference import Reference, is_random
 from opsmith.model.results import Gap, Remedy, Verdict
-from opsmith.model.trials import BEYOND, ranges_of
+from opsmith.model.trials import BEYOND, ranges_of, reaches_maxima
 from opsmith.model.ways_out import NO_WAY_OUT, settings_of
 from opsmith.project.description import DEFAULT_TOLERANCE
 
 # A way out can bring another fault to light, which has its own.
-_ROUNDS = 4
+_ROUNDS = 6
 # Several times what a slow machine needs.
 LEAST_TIMEOUT = 120
 _SECONDS_A_NODE, _SECONDS_A_GIGABYTE = 1, 600
@@ -109,6 +110,8 @@ class Examination:
             self._notes.append("The file has no example inputs, so they were made up.")
         if ranges_of(exported) and len({trial.label for trial in first.trials}) == 1:
             self._notes.append("PyTorch refused each other size that was tried.")
+        elif first.trials and not reaches_maxima(exported, first.trials):
+            self._notes.append("It was not run at the largest sizes that it allows.")
         return Verdict(
             tuple(dict.fromkeys(gaps)),
             tuple(trial.label for trial in first.trials) if first.program else (),
@@ -146,9 +149,9 @@ class Examination:
             if done is not self.right or not self.reference.is_random:
                 return None
             self._notes.append(_RANDOM)
-            return self._attempt_rest(
-                self._searching(done), "Comparing the other steps"
-            )
+            steps = Steps(self.reference, done.trials)
+            self._search = self._search or Search(steps, self.limits, self.on_step)
+            return self._attempt_rest(self._search, "Comparing the other steps")
         if failure.kind == "timeout":
             advice = Remedy("none", "If it is only slow, raise --timeout.")
             self._gaps.append(
@@ -157,7 +160,8 @@ class Examination:
             self.right = None
             self._withdraw()
             return None
-        search = self._searching(done)
+        if not (search := self._searching(done)):
+            return self._without_culprit(done, failure)
         search.guilty = {kind for fault in self._faults for kind in fault.left_out}
         culprits = search.culprits(self.recipe, failure)
         if not culprits:
@@ -172,7 +176,7 @@ class Examination:
         if not search.guilty:
             return self._attempt("Trying the ways out")
         used = {name_of(n).partition("::")[0] for n in nodes(self.reference.exported)}
-        if ways or used & WHEEL_MODULES.keys():
+        if ways or search.is_partial or used & WHEEL_MODULES.keys():
             return self._attempt_rest(search, "Trying the rest of the model")
         return None
 
@@ -180,7 +184,9 @@ class Examination:
         is_whole = not self._search or not (
             self._search.guilty or self.reference.is_random
         )
-        if is_rounding(failure):
+        if failure == UNTRIED:
+            return None
+        if self._search and not self._search.untried and is_rounding(failure):
             self._notes.append(_ROUNDING.format(failure.problem))
             self.right = done if is_whole else self.right
             return None
@@ -197,10 +203,15 @@ class Examination:
         self._withdraw()
         return None
 
-    def _searching(self, done: Attempt) -> Search:
+    def _searching(self, done: Attempt) -> Search | None:
         if not self._search:
             self.on_step("Looking for the cause")
-            steps = Steps(self.reference, done.trials)
+            try:
+                steps = Steps(self.reference, done.trials)
+            except Exception as error:  # Cutting it up starts as lowering does.
+                if is_out_of_memory(error):
+                    raise
+                return None
             self._search = Search(steps, self.limits, self.on_step)
         return self._search
 
@@ -210,7 +221,10 @@ class Examination:
         if not rest:
             return None
         self.on_step(doing)
-        piece = search.steps.piece(rest)
+        try:
+            piece = search.steps.piece(rest)
+        except Exception:  # The next search tries it in parts.
+            return Attempt(UNTRIED)
         reference = Reference(piece.exported)
         return attempt(reference, self.recipe.lower, self.limits, piece.calls)
 

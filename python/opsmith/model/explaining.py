@@ -51,16 +51,16 @@ class Explainer:
     def explain(self, culprit: Culprit, search: Search, recipe: Recipe) -> Explained:
         steps, failure = culprit.steps, culprit.failure
         step, piece = steps[-1], search.steps.piece(steps)
-        made = self._calls_of(piece, recipe)
-        is_missing = failure.kind in ("kernel", "lowering")
-        lacking = [
-            group
-            for group in calls.lacking(made, self.runtime) * is_missing
-            if not group[0].name.startswith(quantization.NAMESPACES)
-        ]
+        made = self._calls_of(piece, is_delegated=False)
+        lacking = self._lacking(made) if failure.kind in ("kernel", "lowering") else []
+        if recipe.delegate != "none" and any(
+            executorch.xnnpack_may_take(group[0].name) for group in lacking
+        ):
+            lacking = self._lacking(self._calls_of(piece, is_delegated=True))
         around = [node for each in steps for node in search.steps.around(each)]
         ways = [way for group in lacking for way in self._keeping(group[0])]
         ways += candidates(around, recipe, list(dict.fromkeys(c.name for c in made)))
+        ways += [_NO_DELEGATE] * (recipe.delegate != "none" and not lacking)
         outcomes = search.outcomes([(steps, way.applied_to(recipe)) for way in ways])
         tried = zip(ways, outcomes, strict=True)
         way = next((w for w, f in tried if not f or is_rounding(f, steps)), None)
@@ -152,14 +152,16 @@ class Explainer:
                 )
         return gaps
 
-    def _calls_of(self, piece: Piece, recipe: Recipe) -> list[Call]:
+    def _calls_of(self, piece: Piece, is_delegated: bool) -> list[Call]:
         """List the kernel calls that a piece lowers to, if it gets that far."""
-        for is_delegated in dict.fromkeys([recipe.delegate != "none", False]):
-            with contextlib.suppress(Exception), captured_log():
-                edge = executorch.edge_program(piece.exported, delegated=is_delegated)
-                if made := calls.in_model(piece.exported, edge):
-                    return made
+        with contextlib.suppress(Exception), captured_log():
+            edge = executorch.edge_program(piece.exported, delegated=is_delegated)
+            return calls.in_model(piece.exported, edge)
         return []
+
+    def _lacking(self, made: list[Call]) -> list[list[Call]]:
+        groups = calls.lacking(made, self.runtime)
+        return [group for group in groups if not quantization.is_part(group[0].node)]
 
     def _keeping(self, call: Call) -> list[WayOut]:
         remedy = remedies.library(call, self.runtime)

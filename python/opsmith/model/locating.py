@@ -39,21 +39,35 @@ class Search:
         self.steps, self._limits, self._on_step = steps, limits, on_step
         #: The kinds of call that are left out, since one of them was found at fault.
         self.guilty: set[object] = set()
+        #: Whether the last search stopped before it had tried every call.
+        self.is_partial = False
+        #: The calls that could not be tried alone.
+        self.untried: set[Node] = set()
+        self._has_searched = False
         self._width = min(cores(), _MOST_AT_ONCE)
         self._recipe, self._found = Recipe(), list[Culprit]()
 
     def culprits(self, recipe: Recipe, failure: Failure) -> list[Culprit]:
-        """Return the first culprit of each kind, in the order of the model."""
+        """Return the first culprit of each kind, in the order of the model.
+
+        The first search stops early if it finds any, since the model is tried again then.
+        """
         self._recipe, self._found = recipe, []
-        every = self.steps.all
+        every, is_first = self.steps.all, not self._has_searched
+        self._has_searched = True
         self._try_each([[step] for step in filter(is_random, every)])
         self._try_suspects(every, failure)
-        chunks = self.steps.chunks
-        self._try_each(chunks, is_announced=True)
-        if not self._found and len(chunks) > 1 and not is_rounding(failure):
-            # The calls that fail together may lie across a cut.
-            starts = range(CHUNK // 2, len(every), CHUNK)
-            self._try_each([every[at : at + CHUNK] for at in starts], is_announced=True)
+        firsts = _firsts(self._testable(every))
+        if is_first and 2 * len(firsts) < len(every) and not is_rounding(failure):
+            self._on_step("Trying one call of each kind")
+            self._try_each(
+                [firsts[at : at + CHUNK] for at in range(0, len(firsts), CHUNK)]
+            )
+            self.is_partial = bool(self._found)
+        else:
+            self.is_partial = False
+        if not self.is_partial:
+            self._try_all(failure)
         return sorted(self._found, key=lambda culprit: every.index(culprit.steps[0]))
 
     def innocent(self, steps: Sequence[Node]) -> list[Node]:
@@ -91,6 +105,15 @@ class Search:
         except ModelError:
             return UNTRIED
 
+    def _try_all(self, failure: Failure) -> None:
+        every = self.steps.all
+        chunks = self.steps.chunks
+        self._try_each(chunks, is_announced=True)
+        if not self._found and len(chunks) > 1 and not is_rounding(failure):
+            # The calls that fail together may lie across a cut.
+            starts = range(CHUNK // 2, len(every), CHUNK)
+            self._try_each([every[at : at + CHUNK] for at in starts], is_announced=True)
+
     def _try_each(
         self, parts: Sequence[Sequence[Node]], is_announced: bool = False
     ) -> None:
@@ -115,16 +138,16 @@ class Search:
         words = set(
             re.findall(r"(?:::|aten\.)(\w+)", failure.problem + failure.symptom)
         )
-        firsts = {kind_of(step): step for step in reversed(self.innocent(steps))}
         named = [
             [step]
-            for step in reversed(firsts.values())
+            for step in _firsts(self.innocent(steps))
             if name_of(step).partition("::")[2].partition(".")[0] in words
         ]
         self._try_each(named[:_MOST_SUSPECTS])
 
     def _narrow(self, steps: list[Node], failure: Failure) -> None:
         count = len(self._found)
+        self.untried.update(steps if failure == UNTRIED and len(steps) == 1 else ())
         if len(steps) > 1:
             self._try_suspects(steps, failure)
             if len(self._found) > count:
@@ -158,6 +181,13 @@ class Search:
             else:
                 cut //= 2
         return steps, failure
+
+
+def _firsts(steps: Sequence[Node]) -> list[Node]:
+    firsts: dict[object, Node] = {}
+    for step in steps:
+        firsts.setdefault(kind_of(step), step)
+    return list(firsts.values())
 
 
 def is_rounding(failure: Failure, steps: Sequence[Node] = ()) -> bool:

@@ -6,7 +6,6 @@ import importlib
 import torch
 
 from opsmith._upstream.log import silence_upstream
-from opsmith._upstream.tracing import lighten_decomposing
 
 #: PyTorch's own choice, for a fork that times it.
 THREADS = torch.get_num_threads()
@@ -14,7 +13,6 @@ THREADS = torch.get_num_threads()
 
 def rehearse() -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
-    lighten_decomposing()
     warm_up()
     importlib.import_module("executorch.runtime")
 

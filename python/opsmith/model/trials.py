@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +11,17 @@ import sympy
 import torch
 
 from opsmith._upstream import archive
-from opsmith._upstream.sizes import example_size, expression
+from opsmith._upstream.sizes import example_size, expression, size_range
 from opsmith.model.files import ModelError
 from opsmith.model.messages import cause_of, is_out_of_memory
-from opsmith.model.places import spelled
+from opsmith.model.places import spelled, tensors_of
 from opsmith.model.reference import Reference, Run, is_uninitialized
 
 #: How many times the example's size one with no maximum is tried at.
 BEYOND = 4
 
-# Larger inputs are tried up to this many times the example's elements, or this many in all.
-_GROWTH, _ALWAYS_ELEMENTS = 8, 1 << 12
+# A call may compute this many times the elements that the example's does, or this many.
+_GROWTH, _ALWAYS_ELEMENTS = 8, 1 << 23
 _NEIGHBORS = (0, -1, 1, -2, 2, -3, 3, -4, 4)
 _CALLS_WITH_STATE = 3
 
@@ -134,6 +135,18 @@ def ranges_of(exported: torch.export.ExportedProgram) -> dict[Any, tuple[int, fl
     }
 
 
+def reaches_maxima(
+    exported: torch.export.ExportedProgram, trials: Sequence[Trial]
+) -> bool:
+    """Tell whether each size that has a maximum was at it in some trial."""
+    return all(
+        any(_sizes(trial.inputs[at])[dim] >= most for trial in trials)
+        for at, value in enumerate(traced_inputs(exported))
+        for dim, size in enumerate(_sizes(value))
+        if not math.isinf(most := size_range(size)[1])
+    )
+
+
 def _snapshot(value: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(value).copy_(value)  # It still counts as written.
 
@@ -176,9 +189,12 @@ def _other_sizes(
         ]
 
     def elements(sizes: Sizes) -> int:
-        shapes = (_sizes(v) for v in traced_inputs(exported) if torch.is_tensor(v))
-        return sum(math.prod(_value(n, sizes) for n in shape) for shape in shapes)
+        values = ((formula.subs(sizes), count) for formula, count in numels.items())
+        return sum(count * int(value) for value, count in values if value.is_Integer)
 
+    calls = [node for node in exported.graph.nodes if node.op == "call_function"]
+    tensors = tensors_of(calls) if own else []
+    numels = Counter(sympy.Mul(*map(expression, tensor.shape)) for tensor in tensors)
     most = {
         s: BEYOND * own[s] if math.isinf(high) else int(high)
         for s, (_, high) in ranges.items()

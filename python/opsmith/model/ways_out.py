@@ -54,12 +54,14 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
     return {key: v for key, v in asdict(recipe).items() if v and v != usual[key]}
 
 
-def decomposing(name: str) -> WayOut:
+def decomposing(name: str, within: str = "") -> WayOut:
+    """:param within: The operator that the model calls, if that only becomes this one."""
+    first = ".run_decompositions()" * bool(within)
     return _way(
         "decomposition",
-        "Decompose it before lowering: exported.run_decompositions("
+        f"Decompose it before lowering: exported{first}.run_decompositions("
         f"torch._decomp.get_decompositions([{OperatorName.parse(name).in_python}])).",
-        rewrite={name: "decompose"},
+        rewrite=dict.fromkeys(filter(None, [within, name]), "decompose"),
     )
 
 
@@ -100,7 +102,12 @@ def _candidates(
             )
     if recipe.delegate == "none":
         yield _way("delegate", XNNPACK, delegate="xnnpack")
-    elif taken := sorted(filter(executorch.xnnpack_may_take, {*names, *lowered_to})):
+    elif taken := sorted(
+        name
+        for name in {*names, *lowered_to}
+        if executorch.xnnpack_may_take(name)
+        and not name.startswith(quantization.NAMESPACES)
+    ):
         yield _way(
             "setting",
             f"Keep {', '.join(taken)} out of XNNPACK: give XnnpackPartitioner the other "
@@ -109,7 +116,7 @@ def _candidates(
         )
     for name in dict.fromkeys([*names[-1:], *lowered_to]):
         if executorch.has_decomposition(name):
-            yield decomposing(name)
+            yield decomposing(name, "" if name in names else "".join(names[-1:]))
 
 
 def _for_quantized(has_halves: bool) -> Iterator[WayOut]:

@@ -136,6 +136,26 @@ class Project:
             self.operators or [self.shared],
             key=lambda d: (bool(d.eager_only), bool(d.torch_only)),
         )
+        tolerance = self.table.get("model", {}).get("tolerance", DEFAULT_TOLERANCE)
+        model = replace(
+            best,
+            is_model=True,
+            tolerance=tolerance,
+            twin=None,
+            recipe=self.model_recipe,
+        )
+        return model if model.model else None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The keys of [model] that say how it is lowered."""
+        return {
+            k: v for k, v in self.table.get("model", {}).items() if k != "tolerance"
+        }
+
+    @property
+    def model_recipe(self) -> dict[str, Any]:
+        """Those keys, with what follows from the rest of the project."""
         kept = [
             str(one.operator)
             for one in self.operators
@@ -146,18 +166,7 @@ class Project:
             "delegate": DELEGATES[0] if self.is_generated else "none"
         } | self.recipe
         recipe |= {"keep": [*self.recipe.get("keep", ()), *kept]}
-        tolerance = self.table.get("model", {}).get("tolerance", DEFAULT_TOLERANCE)
-        model = replace(
-            best, is_model=True, tolerance=tolerance, twin=None, recipe=recipe
-        )
-        return model if model.model else None
-
-    @property
-    def recipe(self) -> dict[str, Any]:
-        """The keys of [model] that say how it is lowered."""
-        return {
-            k: v for k, v in self.table.get("model", {}).items() if k != "tolerance"
-        }
+        return recipe
 
     @property
     def is_generated(self) -> bool:

@@ -44,7 +44,10 @@ def rewritten(
         if isinstance(module, GraphModule):
             module.graph.eliminate_dead_code()
             module.recompile()
-    table = get_decompositions([op for op, how in chosen.items() if how == "decompose"])
+    decomposed = [op for op, how in chosen.items() if how == "decompose"]
+    usual = torch.export.default_decompositions() if decomposed else {}
+    table = {op: usual[op] for op in decomposed if op in usual}
+    table |= get_decompositions(decomposed)
     # Tracing gives the new nodes their shapes.
     traced: ExportedProgram = copy.run_decompositions(table)
     return traced

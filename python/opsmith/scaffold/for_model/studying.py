@@ -1,6 +1,6 @@
 """Find out what a project needs for a model: its kernels, their samples, and a recipe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from opsmith.model import quantization
 from opsmith.model.examining import Examination
 from opsmith.model.loading import Runtime
 from opsmith.model.names import calls, remedies
-from opsmith.model.places import tensors_of
+from opsmith.model.places import name_of, tensors_of
 from opsmith.model.plain import PlainModel, plain_model
 from opsmith.model.recipe.lowering import Recipe
+from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.results import Verdict
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.for_model import recording
@@ -28,7 +29,7 @@ class Study:
     model: PlainModel
     #: The keys of [model] in opsmith.toml.
     settings: dict[str, Any]
-    #: The calls of each operator that lacks a kernel.
+    #: The calls of each operator whose kernel the project has, or has to have.
     needed: list[Group] = field(default_factory=list)
     #: Their arguments on the example inputs, by operator.
     made: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
@@ -41,7 +42,9 @@ def study(
     trust: bool,
     recipe: Recipe,
     on_step: Callable[[str], None],
+    present: Collection[str] = (),
 ) -> Study:
+    """:param present: The operators that the project has, whose calls are recorded too."""
     on_step(f"Loading {file.name}")
     exported = runtime.load_one(file, trust)
     for name in sorted(runtime.guessed):
@@ -54,18 +57,24 @@ def study(
         model.exported, runtime, recipe, None, on_step, why_unwritable
     )
     verdict = examination.verdict()
-    found = Study(model, verdict.settings, notes=_notes(verdict, model))
+    settings = dict(verdict.settings)
+    # A project keeps its own operators whole without being told to.
+    if kept := [name for name in settings.pop("keep", ()) if name not in present]:
+        settings["keep"] = kept
+    found = Study(model, settings, notes=_notes(verdict, model, present))
     if not all(t.is_contiguous() for t in tensors_of(exported.example_inputs)):
         found.notes.append(
             "An example input has another layout. The project's copy of the model takes "
             "it contiguous, as the runner's files hold it."
         )
-    if any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
-        _find_kernels(found, examination.recipe, verdict, runtime)
+    called = set(map(name_of, nodes(model.exported)))
+    is_own = any(name.startswith("aten::") or name in called for name in present)
+    if is_own or any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
+        _find_kernels(found, examination.recipe, verdict, runtime, present)
     if recording.has_unstable_ties(found.made):
         recording.make_sorts_stable(exported)
         found.model = plain_model(exported)
-        _find_kernels(found, examination.recipe, verdict, runtime)
+        _find_kernels(found, examination.recipe, verdict, runtime, present)
         found.notes.append(
             "The model sorts equal elements, whose order PyTorch leaves open. In the "
             "project's copy of it every sort is stable, so that the results can agree."
@@ -74,26 +83,34 @@ def study(
 
 
 def _find_kernels(
-    found: Study, recipe: Recipe, verdict: Verdict, runtime: Runtime
+    found: Study,
+    recipe: Recipe,
+    verdict: Verdict,
+    runtime: Runtime,
+    present: Collection[str],
 ) -> None:
     prepared: torch.export.ExportedProgram = recipe.prepared(found.model.exported)
     edge, faulty = calls.to_edge(prepared), {gap.operator for gap in verdict.gaps}
+    made = calls.in_model(prepared, edge)
     found.needed = [
         group
-        for group in calls.lacking(calls.in_model(prepared, edge), runtime)
-        if not remedies.library(group[0], runtime)
+        for group in calls.lacking(made, runtime)
+        if group[0].name not in present
+        and not remedies.library(group[0], runtime)
         and not quantization.is_part(group[0].node)
         and (group[0].name in faulty or not executorch.xnnpack_may_take(group[0].name))
         and (remedies.ready_for(group) or not why_unwritable(group))
     ]
+    own = ([call for call in made if call.name == name] for name in sorted(present))
+    found.needed += filter(None, own)
     inputs = found.model.exported.example_inputs[0]
     every = [call for group in found.needed for call in group]
     found.made = recording.record(edge, inputs, every)
 
 
-def _notes(verdict: Verdict, model: PlainModel) -> list[str]:
+def _notes(verdict: Verdict, model: PlainModel, present: Collection[str]) -> list[str]:
     notes = []
-    for gap in verdict.gaps:
+    for gap in (gap for gap in verdict.gaps if gap.operator not in present):
         whose = f"{gap.operator}: " * bool(gap.operator)
         if gap.remedy.kind in ("export", "none"):
             notes.append(

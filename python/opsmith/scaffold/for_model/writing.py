@@ -1,6 +1,6 @@
 """Make a project for a model, and take a newly exported one into a project."""
 
-import importlib
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,6 +10,7 @@ from opsmith.model.files import require_archive
 from opsmith.project import names
 from opsmith.project.description import DELEGATES, Project
 from opsmith.project.reading import read_project
+from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.files import without_markers, write_new
 from opsmith.scaffold.writing import (
     Changes,
@@ -85,16 +86,24 @@ def sync_project_for(
     project, file = read_project(folder), Path(model).expanduser()
     require_generated(project)
     require_archive(file)
+    if project.is_outdated or not project.is_synced:
+        command = shlex.join(["opsmith", "sync", str(project.file)])
+        raise ScaffoldError(
+            f"The generated files are out of date. Run `{command}` first."
+        )
     from opsmith.model.loading import Runtime
     from opsmith.model.recipe.lowering import Recipe
     from opsmith.scaffold.for_model import planning, studying
 
-    definers = _define_operators(project, on_step)
-    runtime = Runtime((), dict.fromkeys([*imports, *definers]))
-    study = studying.study(file, runtime, trust, Recipe(**project.recipe), on_step)
+    libraries = _built_libraries(project, on_step)
+    definers = (entry.defined_by for entry in project.entries if entry.defined_by)
+    own = [str(project.shared.module)] * bool(libraries)
+    runtime = Runtime(libraries, dict.fromkeys([*imports, *definers, *own]))
+    recipe = Recipe(**project.model_recipe)
     present = {
         str(n) for one in project.operators for n in (one.operator, one.lowers_to)
     }
+    study = studying.study(file, runtime, trust, recipe, on_step, present)
     return sync(
         folder,
         planning.new_entries(study, runtime, present),
@@ -105,17 +114,14 @@ def sync_project_for(
     )
 
 
-def _define_operators(project: Project, on_step: OnStep) -> list[str]:
-    """Define the project's own operators, and name the modules that define the others."""
+def _built_libraries(project: Project, on_step: OnStep) -> list[Path]:
+    """Build the project's kernels, which then count as present, and define its operators."""
     sys.path.append(str(project.folder))
     sys.dont_write_bytecode = True
+    if not project.operators:
+        return []
+    on_step("Building the project's kernels")
     shared = project.shared
-    if any(not one.twin for one in project.operators) and not project.is_outdated:
-        on_step("Building the project's operators")
-        built = build_project(
-            shared.cmake_folder, targets=shared.torch, options=shared.options
-        )
-        for target in shared.torch:
-            built.load(target)
-        importlib.import_module(str(shared.module))
-    return [entry.defined_by for entry in project.entries if entry.defined_by]
+    targets = shared.targets(with_runner=False)
+    built = build_project(shared.cmake_folder, targets=targets, options=shared.options)
+    return [built.path(target) for target in targets]

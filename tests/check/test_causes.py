@@ -72,7 +72,7 @@ SECOND = """
 STABLE_TORCH_LIBRARY(my_ops, m) { m.def("other(Tensor x) -> Tensor"); }
 """
 TARGETS = "generated/cmake/targets.cmake"
-XNNPACK = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
+
 CAUSES = {
     "one namespace twice": (
         "load",
@@ -128,12 +128,6 @@ CAUSES = {
                 " executorch::backend_xnnpack",
                 " -Wl,--as-needed $<TARGET_FILE:executorch::backend_xnnpack>",
             ),
-            (
-                "my_ops/export.py",
-                "partitioner=[]",
-                "partitioner=[x.XnnpackPartitioner()]",
-            ),
-            ("my_ops/export.py", "import torch\n", f"import torch, {XNNPACK} as x\n"),
         ],
         "--no-as-needed",
     ),

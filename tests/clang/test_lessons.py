@@ -132,6 +132,13 @@ FIRST_KERNELS = {
         "lambda self, dim: tuple(self.cummax(dim))",
         "torch.randint(9, (4, 7)), 1",
     ),
+    "to_input": (
+        "(Tensor frame, float mean, float deviation) -> Tensor",
+        {"dtypes": {"frame": "uint8", "out": "float32"}},
+        "lambda frame, mean, deviation: (frame.float().view(-1, 2, frame.size(1) // 2, 2, 3)"
+        ".mean((1, 3)).permute(2, 0, 1)[None].contiguous() - mean) / deviation",
+        "torch.randint(256, (4, 6, 3), dtype=torch.uint8), 114.0, 58.0",
+    ),
     "nms": (
         "(Tensor boxes, Tensor scores, float threshold) -> Tensor keep",
         {"dtypes": {"keep": "int64"}, "bounded": ["keep"], "scratch": True},

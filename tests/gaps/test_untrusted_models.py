@@ -160,7 +160,7 @@ def test_code_is_refused_by_name_and_does_not_run(model_with, tmp_path, place):
 @pytest.mark.parametrize("place", ["sample inputs", "a size"])
 def test_with_trust_it_runs(model_with, tmp_path, place):
     result = CliRunner().invoke(
-        main, ["inspect", model_with(HOSTILE[place][0]), "--trust"]
+        main, ["inspect", model_with(HOSTILE[place][0]), "--quick", "--trust"]
     )
     assert "--for model.pt2 --trust" in result.stdout
     assert (tmp_path / "marker").exists()
@@ -183,7 +183,7 @@ def test_classes_load_once_their_module_is_named(model_with, tmp_path, monkeypat
     ):
         gaps.find_gaps(file)
     assert "house_types" not in sys.modules
-    assert len(gaps.find_gaps(file, imports=["house_types"])) == 1
+    assert len(gaps.find_gaps(file, imports=["house_types"], quick=True)) == 1
 
     model_with(lambda _: {INPUTS: b"chouse_types\nPopen\n."})
     with pytest.raises(gaps.ModelError, match=r"house_types\.Popen"):
@@ -192,7 +192,9 @@ def test_classes_load_once_their_module_is_named(model_with, tmp_path, monkeypat
 
 def test_a_compiled_library_is_not_loaded(model_with):
     file = model_with(lambda _: {"data/aotinductor/model/a.so": b"no library"})
-    assert [gap.operator for gap in gaps.find_gaps(file)] == ["aten::erfinv"]
+    assert [gap.operator for gap in gaps.find_gaps(file, quick=True)] == [
+        "aten::erfinv"
+    ]
 
 
 def test_real_sizes_guards_and_strings_are_data(tmp_path):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import replace, run, run_opsmith, run_python, write
 
 import opsmith
@@ -259,6 +260,30 @@ def test_it_runs_on_arm(packed, require):
     assert_self_test_passes(
         build, packed, "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
     )
+
+
+def test_a_new_export_brings_its_kernels_and_loses_none(packed, made, tmp_path):
+    project = shutil.copytree(made[0], tmp_path / "finder")
+    before = {file: file.read_bytes() for file in project.glob("core/*")}
+    shutil.copy(made[0].with_name("house_operators.py"), tmp_path)
+    second = """
+        import torch, house_operators
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return torch.ops.house.twice(x).erfinv()
+        exported = torch.export.export(Model(), (torch.rand(7) / 3,))
+        torch.export.save(exported, "second.pt2")
+    """
+    run_python(second, cwd=tmp_path)
+    result = run_opsmith("sync", "finder", "--for", "second.pt2", cwd=tmp_path)
+    assert "aten::erfinv: core/erfinv.cpp, for you to write" in result.stdout, (
+        result.stderr
+    )
+    assert {file: file.read_bytes() for file in before} == before
+    assert "torchvision::nms" in (project / "opsmith.toml").read_text()
+    assert "max=64" in (project / "opsmith-backup/finder_ops/model.py.txt").read_text()
+    (sample,) = torch.load(project / "finder_ops/operators/twice.pt")
+    assert sample["x"].shape == (7,)
 
 
 def test_a_folder_that_holds_something_is_refused_at_once(tmp_path):

@@ -39,6 +39,17 @@ def test_an_unedited_project_becomes_what_new_would_write(stored, tmp_path):
     assert {p.name for p in folder.iterdir()} == {p.name for p in new.iterdir()}
 
 
+def test_a_lowering_that_new_for_wrote_is_delegated_and_keeps_its_operators(stored):
+    folder = stored("format_2")
+    kept = "edge_config(torch.ops.aten.erfinv.default, torch.ops.aten.var.dim)"
+    replace(folder / "my_ops/export.py", "edge_config()", kept)
+    sync_project(folder)
+    assert "RECIPE.partitioners" in files_of(folder)["my_ops/export.py"]
+    project = read_project(folder)
+    assert project.is_synced
+    assert project.recipe == {"keep": ["aten::erfinv", "aten::var.dim"]}
+
+
 @pytest.mark.slow
 def test_every_kind_of_edit_still_acts_after_the_move(stored, checker):
     folder = stored("format_2")
@@ -85,7 +96,7 @@ def test_every_kind_of_edit_still_acts_after_the_move(stored, checker):
     with pytest.raises(PackError, match="Run `opsmith sync"):
         pack(folder, folder / "app")
 
-    sync_project(folder)
+    assert "holds your own lowering" in " ".join(sync_project(folder).notes)
     after = files_of(folder)
     merged = after["my_ops/operators/scaled_add.py"]
     assert all(edit in merged for edit in ("3 * x", "y.new_empty", "(*values) * 1"))

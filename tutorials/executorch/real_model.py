@@ -62,16 +62,16 @@ with expect_error("is not in Core ATen opset", lines=1):
 # ----------------------------
 # That error names the first operator only, and other missing kernels show up later still,
 # on the device. ``opsmith inspect`` lists them all, with the cheapest way out of each.
+# With ``--quick`` it only compares names, which is enough to find what is missing.
 
-# sphinx_gallery_excerpt = "inspect"
 from opsmith.tutorial import shell, write
 
-shell("opsmith inspect model.pt2", status=1, containing="aten::searchsorted")
+shell("opsmith inspect model.pt2 --quick", status=1, containing="aten::searchsorted")
 
 # %%
 # One project for them
 # --------------------
-# ``--for`` runs the model once. The calls that it makes become the project's samples, and
+# ``--for`` runs the model, and looks for other faults too. The calls that it makes become the project's samples, and
 # PyTorch's own kernels become the references. A check ends by running the model itself.
 
 from pathlib import Path
@@ -168,7 +168,8 @@ plt.show()
 # - Save it with ``torch.export.save``, with inputs like those it will meet. They decide the
 #   samples and the self-test.
 # - If it calls operators of your own package, add ``--import that_package``.
-# - Try a decomposition or a delegate first, where ``inspect`` offers one.
+# - Without ``--quick``, ``inspect`` also finds the built-in kernels that refuse a call or get
+#   it wrong. :doc:`../models/find_the_operator` shows that.
 # - :doc:`/reference/kernels` lists the ready kernels, among them a detector's ``nms`` and
 #   ``roi_align``. :doc:`/reference/packing` has the steps for Android and iOS.
 #

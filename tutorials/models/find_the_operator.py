@@ -91,8 +91,8 @@ shell(
 )
 
 # %%
-# ExecuTorch's kernel adds the squares up in float16, which holds nothing above 65,504. PyTorch's
-# adds them in a wider type. The script after ``Reproduce`` shows just that call, with no Opsmith
+# ExecuTorch's kernel does its sums in float16, which holds nothing above 65,504. PyTorch's
+# does them in a wider type. The script after ``Reproduce`` shows just that call, with no Opsmith
 # in it, so you can attach it to a report.
 #
 # The way out is no guess: ``inspect`` lowered the whole model that way, and it was right.

@@ -42,9 +42,9 @@ edit(
 # inputs, and which of their sizes may vary. The weights of that model are the ones that you
 # ship, so load your trained weights there. Ours stay random.
 #
-# The linear layers should go to XNNPACK, ExecuTorch's fast CPU backend. A *partitioner*
-# hands a backend the parts of a graph that it can run, and leaves the rest, such as our
-# operator, to kernels.
+# A project hands the linear layers to XNNPACK, ExecuTorch's fast CPU backend. XNNPACK takes
+# the stretches of the graph that it can run, called *partitions*, and leaves the rest, such
+# as our operator, to kernels.
 
 python = """
 import torch
@@ -65,14 +65,6 @@ def example():
     return Block().eval(), (torch.randn(4, 16),), ({0: tokens},)
 """
 write("block/my_ops/model.py", python)
-edit("block/my_ops/export.py", "partitioner=[]", "partitioner=[XnnpackPartitioner()]")
-edit(
-    "block/my_ops/export.py",
-    "import torch\n",
-    "import torch\n"
-    "from executorch.backends.xnnpack.partition.xnnpack_partitioner import "
-    "XnnpackPartitioner\n",
-)
 
 # %%
 # Pack it for an app
@@ -82,11 +74,14 @@ edit(
 # app team builds with CMake alone: the program, your kernel's sources, an example, and a
 # self-test.
 
-shell("opsmith pack block --out app", containing="self-test passes")
+shell("opsmith pack block --out app", containing=["Split by", "self-test passes"])
 shell("ls -C app")
 
 # %%
-# That is all that you need to hand over. The rest of this page makes the program and runs it
+# Our operator splits what would have been one partition, which has a cost.
+# :doc:`../models/model_to_app` measures a model with its kernel and without.
+#
+# That folder is all that you need to hand over. The rest of this page makes the program and runs it
 # by hand, to show what an application depends on.
 #
 # Export it
@@ -116,8 +111,8 @@ print(Path("block.pte").write_bytes(lower(exported).buffer), "bytes")
 # %%
 # Ask the file what it needs
 # --------------------------
-# Do this before you send a program to anyone. ``opsmith inspect`` runs nothing; it compares
-# the file with the stock runtime.
+# Do this before you send a program to anyone. ``opsmith inspect`` compares the file with the
+# stock runtime, and if nothing is missing it runs the program on made-up inputs.
 
 shell("opsmith inspect block.pte", status=1, containing="scaled_add.out  MISSING")
 

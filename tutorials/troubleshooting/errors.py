@@ -885,12 +885,20 @@ COUNTER = (
 mistake(
     "executorch",
     "buffer-not-initialized",
-    (EXPORT, "passes=[keep_initial_values]", ""),
+    (EXPORT, "RECIPE.backend_config()", ""),
     given=[
         (MODEL, "0.5).relu()", "0.5) * self.step.add_(1)"),
         (MODEL, "    return Model().eval(),", f"{COUNTER}    return model,"),
     ],
 )
+
+# %%
+# built-in-fault
+# ~~~~~~~~~~~~~~
+# Your kernels are right, but one of ExecuTorch's own, or the delegate, refuses a call of the
+# model or gets it wrong. Here the remainder of a negative integer has the wrong sign.
+
+mistake("executorch", "built-in-fault", (MODEL, ".relu()", ".mul(9).long() % 3"))
 
 # %%
 # Linking an application
@@ -904,16 +912,7 @@ mistake(
 # Part of the model was handed to a backend such as XNNPACK, and the application does not link
 # that backend.
 
-IMPORT = "import executorch.backends.xnnpack.partition.xnnpack_partitioner as xnnpack\n"
-mistake(
-    "runner",
-    "missing-backend",
-    (TARGETS, " executorch::backend_xnnpack", ""),
-    given=[
-        (EXPORT, "partitioner=[]", "partitioner=[xnnpack.XnnpackPartitioner()]"),
-        before(EXPORT, "import torch\n", IMPORT),
-    ],
-)
+mistake("runner", "missing-backend", (TARGETS, " executorch::backend_xnnpack", ""))
 
 # %%
 # .. index:: ! 0x21

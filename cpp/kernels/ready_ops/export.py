@@ -10,10 +10,10 @@ from .model import example
 
 def lower(exported: torch.export.ExportedProgram) -> ExecutorchProgramManager:
     # RECIPE follows [model] in opsmith.toml. It hands what it can to XNNPACK.
-    # EDIT: for another backend, put its partitioner first.
+    # EDIT: for another backend, put its partitioner in the empty list.
     edge = to_edge_transform_and_lower(
         RECIPE.prepared(exported),
-        partitioner=[*RECIPE.partitioners(exported)],
+        partitioner=[] + RECIPE.partitioners(exported),
         constant_methods=smallest_shapes(exported),
         compile_config=edge_config(*RECIPE.kept()),
     )

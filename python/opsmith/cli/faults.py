@@ -22,6 +22,8 @@ def progress() -> Callable[[str], None]:
     def show(step: str) -> None:
         click.echo(f"{time.monotonic() - started:4.0f} s  {step}", err=True)
 
+    if sys.stderr.isatty():  # The first step is some seconds away.
+        show("Starting")
     return show
 
 

@@ -14,7 +14,7 @@ from opsmith.model.examining import (
     Examination,
     command_for,
 )
-from opsmith.model.files import ModelError, Request, is_model
+from opsmith.model.files import FailsInPyTorch, ModelError, Request, is_model
 from opsmith.model.loading import Runtime
 from opsmith.model.names import calls, remedies
 from opsmith.model.preload import warm_up
@@ -38,9 +38,8 @@ def judge_in_fork(request: Request) -> Verdict:
 
 
 def judge(request: Request, on_step: Callable[[str], None]) -> Verdict:
-    on_step(f"Loading {request.file.name}")
     if not is_model(request.file):
-        return _judge_program(request, on_step)
+        return _judge_program(request)
     runtime = Runtime(request.libraries, request.imports)
     programs = runtime.load(request.file, request.trust)
     verdicts = [
@@ -60,7 +59,6 @@ def as_shipped(
     request: Request, runtime: Runtime, on_step: Callable[[str], None]
 ) -> tuple[Verdict, Examination | None]:
     """Judge a model as `pack` lowers it, which is as a project does."""
-    on_step(f"Loading {request.file.name}")
     exported = runtime.load_one(request.file, request.trust)
     if runtime.guessed:
         return Verdict(_by_names(exported, runtime), notes=(_BY_NAMES,)), None
@@ -95,21 +93,32 @@ def _judge_model(
 ) -> Verdict:
     if request.quick or runtime.guessed:
         gaps = _by_names(exported, runtime)
-        command = "" if runtime.guessed else command_for(gaps)
-        # Whether `pack` succeeds is not known yet, while `new --for` takes any model.
-        return Verdict(gaps, notes=(_BY_NAMES,), command=command * (command == "new"))
+        return Verdict(
+            gaps, notes=(_BY_NAMES,), command=_command_by_names(gaps, runtime)
+        )
     as_in_guide = Recipe(request.delegate, initial_state=False, dynamic_first=False)
     examination = Examination.of(
         exported, runtime, as_in_guide, request.timeout, on_step, why_unwritable
     )
-    verdict = examination.verdict()
+    try:
+        verdict = examination.verdict()
+    except FailsInPyTorch as error:
+        if not (gaps := _by_names(exported, runtime)):
+            raise
+        return Verdict(gaps, notes=(str(error), _BY_NAMES))
     right = examination.right
     kernels = right.program.method.operators if right and right.program else ()
     is_stock = not request.libraries and all(map(executorch.is_linkable, kernels))
     return dataclasses.replace(verdict, command=command_for(verdict.gaps) * is_stock)
 
 
-def _judge_program(request: Request, on_step: Callable[[str], None]) -> Verdict:
+def _command_by_names(gaps: tuple[Gap, ...], runtime: Runtime) -> str:
+    """Whether `pack` succeeds is not known without a run, while `new --for` takes any model."""
+    lacks_kernel = any(gap.remedy.kind in ("ready", "new") for gap in gaps)
+    return "new" * (lacks_kernel and not runtime.guessed)
+
+
+def _judge_program(request: Request) -> Verdict:
     runtime = Runtime(request.libraries, request.imports)
     found = pte.inspect(
         request.file
@@ -121,7 +130,7 @@ def _judge_program(request: Request, on_step: Callable[[str], None]) -> Verdict:
     elif found.ok and not request.quick:
         data = request.file.read_bytes()
         limits = Limits(0, request.timeout or LEAST_TIMEOUT + len(data) // 10**6)
-        verdict = run_program(data, found.methods, limits, on_step)
+        verdict = run_program(data, found.methods, limits)
     return dataclasses.replace(verdict, program=found)
 
 

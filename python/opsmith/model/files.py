@@ -18,6 +18,10 @@ class ModelError(OpsmithError):
     """The file is not a whole exported model, or the model cannot be examined."""
 
 
+class FailsInPyTorch(ModelError):
+    """There is nothing to compare a program with."""
+
+
 class OutOfMemory(ModelError):
     def __str__(self) -> str:
         return (

@@ -1,6 +1,6 @@
 """Run a ``.pte`` file, which has no reference, on inputs that are made up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -26,7 +26,6 @@ def run_program(
     data: bytes,
     methods: Mapping[str, Method],
     limits: Limits,
-    on_step: Callable[[str], None],
 ) -> Verdict:
     gaps, calls, notes = [], [], []
     for name, method in methods.items():
@@ -35,7 +34,6 @@ def run_program(
         ):
             notes.append(f"{name} was not run: it takes more than tensors and numbers.")
             continue
-        on_step(f"Running {name}")
         # 0 suits an index, and 1 a divisor or a length.
         for whole in (0, 1):
             inputs = [_made_up(value, whole) for value in method.inputs]

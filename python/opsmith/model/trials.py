@@ -12,7 +12,7 @@ import torch
 
 from opsmith._upstream import archive
 from opsmith._upstream.sizes import example_size, expression, size_range
-from opsmith.model.files import ModelError
+from opsmith.model.files import FailsInPyTorch
 from opsmith.model.messages import cause_of, is_out_of_memory
 from opsmith.model.places import spelled, tensors_of
 from opsmith.model.reference import Reference, Run, is_uninitialized
@@ -53,7 +53,7 @@ def trials_of(reference: Reference, calls: Sequence[list[Any]] = ()) -> list[Tri
             if is_out_of_memory(error):
                 raise MemoryError from None
             if not trials:
-                raise ModelError(
+                raise FailsInPyTorch(
                     f"The model fails on its example inputs in PyTorch: {cause_of(error)}"
                 ) from None
             run.state |= before

@@ -45,7 +45,6 @@ def study(
     present: Collection[str] = (),
 ) -> Study:
     """:param present: The operators that the project has, whose calls are recorded too."""
-    on_step(f"Loading {file.name}")
     exported = runtime.load_one(file, trust)
     for name in sorted(runtime.guessed):
         raise ScaffoldError(

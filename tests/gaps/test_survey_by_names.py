@@ -1,4 +1,4 @@
-"""`opsmith inspect` on exported models, each in a process that did not define them."""
+"""What the names of operators show, each time in a process that did not define them."""
 
 import json
 import sys
@@ -8,7 +8,6 @@ import pytest
 from helpers import run, run_python, write
 
 from opsmith import gaps
-from opsmith.scaffold import ScaffoldError, new_project_for
 
 OPERATORS = """
 import torch
@@ -71,7 +70,6 @@ IN_BOTH = {
     "aten::searchsorted.Tensor": "ready",
     "aten::erfinv": "new",
     "aten::bucketize.Tensor": "decomposition",
-    "quantized_decomposed::quantize_per_tensor": "library",
 }
 
 
@@ -98,6 +96,7 @@ def gaps_of(folder, *words):
 def test_every_gap_of_a_model_is_listed_with_its_places_and_way_out(folder):
     found = gaps_of(folder, "odd.pt2")
     assert {name: gap["remedy"]["kind"] for name, gap in found.items()} == IN_BOTH | {
+        "quantized_decomposed::quantize_per_tensor": "delegate",
         "aten::cummin": "new",
         "aten::bitwise_left_shift.Tensor_Scalar": "library",
         "house::blur": "new",
@@ -121,47 +120,27 @@ def test_every_gap_of_a_model_is_listed_with_its_places_and_way_out(folder):
 @pytest.mark.slow
 def test_a_program_gets_the_same_ways_out(folder):
     found = gaps_of(folder, "plain.pte")
-    assert {name: gap["remedy"]["kind"] for name, gap in found.items()} == IN_BOTH
+    assert {name: gap["remedy"]["kind"] for name, gap in found.items()} == IN_BOTH | {
+        "quantized_decomposed::quantize_per_tensor": "library"
+    }
     assert all(
         p.startswith("forward, instruction") for p in found["aten::sort"]["places"]
     )
 
 
 @pytest.mark.slow
-def test_a_model_that_lacks_nothing_passes_and_gets_no_project(folder):
-    assert gaps.find_gaps(folder / "whole.pt2") == ()
-    with pytest.raises(ScaffoldError, match="needs no new kernel"):
-        new_project_for(folder / "project", folder / "whole.pt2")
-    assert not (folder / "project").exists()
-
-
-@pytest.mark.slow
-def test_the_decomposition_that_is_advised_gives_a_program_that_runs():
-    import torch
-    from executorch.exir import to_edge
-
-    from opsmith import pte
-
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return torch.bucketize(x, torch.arange(3.0))
-
-    x = torch.tensor([-1, 0.5, 2, 7])
-    table = torch._decomp.get_decompositions([torch.ops.aten.bucketize.Tensor])
-    exported = torch.export.export(Model(), (x,)).run_decompositions(table)
-    assert pte.load(to_edge(exported).to_executorch().buffer)(x)[0].tolist() == [
-        0,
-        1,
-        2,
-        3,
-    ]
+def test_the_survey_by_names_says_that_nothing_was_run(folder):
+    result = inspect(folder, "whole.pt2", "--quick")
+    assert result.returncode == 0 and "Nothing was run" in result.stdout
+    assert "opsmith pack" not in result.stdout
 
 
 @pytest.mark.slow
 def test_a_delegate_is_advised_where_it_takes_the_operator():
     import torch
 
-    from opsmith.gaps import calls, loading, remedies
+    from opsmith.model import loading
+    from opsmith.model.names import calls, remedies
 
     runtime = loading.Runtime((), ())
     runtime.kernels.remove("aten::sqrt.out")  # As a selective build might.
@@ -171,7 +150,7 @@ def test_a_delegate_is_advised_where_it_takes_the_operator():
             return x.sqrt()
 
     made = calls.in_model(torch.export.export(Model(), (torch.rand(4),)))
-    assert remedies._cheapest(made, runtime).kind == "delegate"
+    assert remedies.gap_of(made, runtime, lambda _: "").remedy.kind == "delegate"
 
 
 @pytest.mark.slow

@@ -1,0 +1,118 @@
+"""`pack MODEL.pt2`, and a project for a model that lacks no kernel."""
+
+import shutil
+
+import pytest
+import torch
+from click.testing import CliRunner
+from helpers import files_of, replace, run
+from saved_models import Function, exported, in_int8, saved
+from torch import nn
+
+from opsmith import pte
+from opsmith.build import build_project
+from opsmith.cli import main
+from opsmith.model.recipe.lowering import Recipe
+from opsmith.pack import pack_model
+from opsmith.scaffold import sync_project
+
+pytestmark = pytest.mark.slow
+
+
+def opsmith(*words):
+    result = CliRunner().invoke(main, list(map(str, words)))
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
+    def model(self, image, x):
+        spectrum = torch.complex(x, x.flip(0)).abs()
+        bins = torch.bucketize(x, self.edges) + self.step.add_(1)
+        return self.int8(x), self.norm(image), spectrum, bins
+
+    torch.manual_seed(0)
+    image = torch.randn(1, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    x = torch.randn(16, 32)
+    parts = {
+        "edges": torch.arange(3.0),
+        "step": torch.tensor([5]),
+        "norm": nn.LayerNorm(5),
+    }
+    module = Function(model, **parts)
+    module.int8 = in_int8(nn.Sequential(nn.Linear(32, 32)), x)
+    packed = pack_model(saved(tmp_path, module, image, x), tmp_path / "app")
+    kinds = sorted(gap.remedy.kind for gap in packed.verdict.gaps)
+    assert kinds == ["decomposition", "rewrite", "rewrite"]
+    assert (
+        "XnnpackBackend"
+        in pte.describe(tmp_path / "app/model.pte")["forward"].delegates
+    )
+
+    module.step.fill_(5)
+    noisy, *exact = pte.load(tmp_path / "app/model.pte")(image, x)
+    wanted, *others = module(image, x)
+    torch.testing.assert_close(exact, others, check_stride=False)
+    assert (noisy - wanted).norm() < wanted.norm() / 50
+
+    self_test = build_project(tmp_path / "app", targets=["model_ops_selftest"])
+    wrong = shutil.copytree(tmp_path / "app", tmp_path / "wrong")
+    (wanted.detach() * 1.1).numpy().tofile(wrong / "selftest/output_0.bin")
+    result = run(self_test.path("model_ops_selftest"), wrong)
+    assert result.returncode == 1 and "output 0: 20.8 dB" in result.stdout
+
+
+def test_nothing_is_written_for_a_model_that_needs_a_new_kernel(tmp_path):
+    file = saved(tmp_path, Function(lambda _, x: x.erfinv()), torch.rand(3))
+    result = CliRunner().invoke(
+        main, ["pack", str(file), "--out", str(tmp_path / "app")]
+    )
+    assert result.exit_code == 1 and "opsmith new DIR --for" in result.stdout
+    assert not (tmp_path / "app").exists()
+
+
+def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
+    tmp_path, checker
+):
+    def note():
+        report = checker.check(project)
+        assert report.ok, str(report)
+        return next(
+            stage.note for stage in report.stages if stage.name == "out-variant"
+        )
+
+    model = Function(lambda self, x: self.layer(x).long() % 3, layer=nn.Linear(4, 4))
+    project = tmp_path / "project"
+    opsmith("new", project, "--for", saved(tmp_path, model, 9 * torch.randn(8, 4)))
+    assert "in 1 partition" in note()
+    replace(project / "opsmith.toml", "[model]", '[model]\ndelegate = "none"')
+    assert checker.check(project).failure.finding.entry == "not-synced"
+    sync_project(project)
+    assert "none of" in note()
+    assert "opsmith" not in "".join(
+        line
+        for text in files_of(project / "project_ops/_generated").values()
+        for line in text.splitlines()
+        if "import " in line
+    )
+
+
+def test_dynamic_int8_lowers_around_a_custom_operator():
+    from opsmith.tutorial import lasting_library
+
+    library = lasting_library("around")
+    library.define("same(Tensor x) -> Tensor")
+    library.define("same.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+    library.impl("same", torch.clone, "CompositeExplicitAutograd")
+
+    def attention(self, x):
+        q, k = torch.ops.around.same(self.q(x)), torch.ops.around.same(self.k(x))
+        return x + self.out((q @ k.T).softmax(-1) @ self.v(x))
+
+    x = torch.randn(4, 8)
+    layers = {name: nn.Linear(8, 8) for name in ("q", "k", "v", "out")}
+    model = exported(in_int8(Function(attention, **layers), x, is_dynamic=True), x)
+    with pytest.raises(AssertionError, match="dependency cycles"):
+        Recipe(dynamic_first=False).lower(model)
+    (method,) = pte.describe(bytes(Recipe().lower(model).buffer)).values()
+    assert not [name for name in method.operators if "quantize" in name]

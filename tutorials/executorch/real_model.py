@@ -71,8 +71,9 @@ shell("opsmith inspect model.pt2 --quick", status=1, containing="aten::searchsor
 # %%
 # One project for them
 # --------------------
-# ``--for`` runs the model, and looks for other faults too. The calls that it makes become the project's samples, and
-# PyTorch's own kernels become the references. A check ends by running the model itself.
+# ``--for`` runs the model, and looks for other faults too. The calls that it makes become the
+# project's samples, and PyTorch's own kernels become the references. A check ends by running the
+# model itself.
 
 from pathlib import Path
 

@@ -30,12 +30,12 @@ def saved(folder, model, *inputs, shapes=None):
     return folder / "model.pt2"
 
 
-def in_int8(model, x, **options):
+def in_int8(model, x, shapes=None, **options):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, **options)
     quantizer = xnnpack.XNNPACKQuantizer().set_global(config)
-    observed = prepare_pt2e(exported(model, x).module(), quantizer)
+    observed = prepare_pt2e(exported(model, x, shapes=shapes).module(), quantizer)
     observed(x)
     return convert_pt2e(observed)

@@ -38,9 +38,9 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
     def model(self, video, halves, rows):
         # The remainder is right at the example's size, where no number is negative.
         position = (4 - torch.arange(rows.shape[0])) % 3
-        return self.conv(video), halves.nanmean(), position, self.step.add_(1)
+        return self.conv(video), halves.var(), position, self.step.add_(1)
 
-    inputs = torch.randn(1, 1, 2, 2, 2), torch.randn(4).half(), torch.randn(3)
+    inputs = torch.randn(1, 1, 2, 2, 2), 999 * torch.randn(4).half(), torch.randn(3)
     parts = {"conv": nn.Conv3d(1, 1, 2), "step": torch.tensor([5.0])}
     shapes = (None, None, {0: Dim("rows", max=9)})
     verdict = gaps.inspect_model(
@@ -50,7 +50,7 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
         "": ("value", "setting"),
         "aten::remainder.Scalar": ("value", "rewrite"),
         "aten::conv3d": ("refusal", "none"),
-        "aten::nanmean": ("crash", "rewrite"),
+        "aten::var": ("value", "rewrite"),
     }
     assert verdict.command == ""
     found = {gap.operator: gap for gap in verdict.gaps}
@@ -73,7 +73,7 @@ def test_a_size_with_no_maximum_and_training_mode_need_another_export(tmp_path):
         return self.drop(self.norm(x)) * kept + (0.8 + torch.rand(1)).floor()
 
     module = Function(model, norm=nn.BatchNorm1d(3), drop=nn.Dropout()).train()
-    file = saved(tmp_path, module, torch.randn(4, 3), shapes=({0: Dim.DYNAMIC},))
+    file = saved(tmp_path, module, torch.randn(3, 3), shapes=({0: Dim.DYNAMIC},))
     result = inspect(file)
     assert result.exit_code == 1 and "opsmith pack" not in result.stdout
     assert "eval()" in result.stdout and "Dim.DYNAMIC(max=...)" in result.stdout
@@ -130,7 +130,7 @@ def test_a_sound_model_passes_at_every_size_and_over_several_calls(tmp_path):
     report = json.loads(result.stdout)
     assert result.exit_code == 0 and report["ok"] and report["command"] == "pack"
     assert report["calls"][1:3] == [
-        "float32 [1], float32 [2]",
+        "float32 [2], float32 [4]",  # Export has a guard against 1.
         "float32 [5000], float32 [10000]",
     ]
     assert "Lowering" in result.stderr
@@ -143,18 +143,19 @@ def test_rounding_that_grows_is_no_fault_and_hides_none(tmp_path):
         return x
 
     x = torch.rand(64)
-    verdict = gaps.inspect_model(saved(tmp_path, Function(chaotic), x))
+    verdict = gaps.inspect_model(saved(tmp_path, Function(chaotic), x), delegate="none")
     assert verdict.ok and "That is rounding" in verdict.notes[0]
     wrong = Function(lambda _, x: chaotic(_, x + (-9 * x).long() % 4))
-    assert [g.operator for g in gaps.find_gaps(saved(tmp_path, wrong, x))] == [
-        "aten::remainder.Scalar"
-    ]
+    found = gaps.find_gaps(saved(tmp_path, wrong, x), delegate="none")
+    assert [gap.operator for gap in found] == ["aten::remainder.Scalar"]
 
 
 def test_the_other_steps_of_a_random_model_are_compared(tmp_path):
     model = Function(lambda _, x: torch.randn(3) + x % 3)
-    assert gaps.inspect_model(saved(tmp_path, model, torch.tensor([4, 1, 5]))).ok
-    verdict = gaps.inspect_model(saved(tmp_path, model, torch.tensor([-4, -1, 5])))
+    file = saved(tmp_path, model, torch.tensor([4, 1, 5]))
+    assert gaps.inspect_model(file, delegate="none").ok
+    file = saved(tmp_path, model, torch.tensor([-4, -1, 5]))
+    verdict = gaps.inspect_model(file, delegate="none")
     assert ways_out(verdict) == {"aten::remainder.Scalar": ("value", "rewrite")}
 
 
@@ -182,6 +183,29 @@ def test_quantized_layers_need_a_setting_and_never_a_kernel(tmp_path):
     quantization.quantize_(half, linear)
     verdict = gaps.inspect_model(saved(tmp_path, half, torch.randn(4, 32).bfloat16()))
     assert verdict.settings == {"float32": True} and verdict.command == "pack"
+
+
+def test_partitions_that_wait_for_each_other_are_split(tmp_path):
+    from transformers.models.llama import modeling_llama as llama
+
+    def model(self, x):
+        rotation = self.rotary(x, torch.arange(x.shape[1])[None])
+        return self.layer(x, position_embeddings=rotation)
+
+    config = llama.LlamaConfig(
+        hidden_size=8, intermediate_size=8, num_attention_heads=2, num_key_value_heads=1
+    )
+    layer, rotary = (
+        llama.LlamaDecoderLayer(config, 0),
+        llama.LlamaRotaryEmbedding(config),
+    )
+    x, shapes = torch.randn(1, 5, 8), ({1: Dim("tokens", min=2, max=8)},)
+    module = Function(model, layer=layer, rotary=rotary)
+    quantized = in_int8(module, x, shapes=shapes, is_dynamic=True)
+    verdict = gaps.inspect_model(saved(tmp_path, quantized, x, shapes=shapes))
+    assert ways_out(verdict) == {"": ("lowering", "setting")}
+    assert "dependency cycles" in verdict.gaps[0].symptom
+    assert verdict.command == "pack" and "aten::linear" not in verdict.delegation.left
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.1])

@@ -136,7 +136,7 @@ def test_the_survey_by_names_says_that_nothing_was_run(folder):
 
 
 @pytest.mark.slow
-def test_a_delegate_is_advised_where_it_takes_the_operator():
+def test_a_delegate_is_advised_where_it_takes_the_operator(monkeypatch):
     import torch
 
     from opsmith.model import loading
@@ -144,6 +144,7 @@ def test_a_delegate_is_advised_where_it_takes_the_operator():
 
     runtime = loading.Runtime((), ())
     runtime.kernels.remove("aten::sqrt.out")  # As a selective build might.
+    monkeypatch.setattr(remedies, "in_wheel", lambda _: None)
 
     class Model(torch.nn.Module):
         def forward(self, x):

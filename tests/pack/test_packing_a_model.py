@@ -6,13 +6,12 @@ import pytest
 import torch
 from click.testing import CliRunner
 from helpers import files_of, replace, run
-from saved_models import Function, exported, in_int8, saved
+from saved_models import Function, in_int8, saved
 from torch import nn
 
 from opsmith import pte
 from opsmith.build import build_project
 from opsmith.cli import main
-from opsmith.model.recipe.lowering import Recipe
 from opsmith.pack import pack_model
 from opsmith.scaffold import sync_project
 
@@ -85,7 +84,7 @@ def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
     project = tmp_path / "project"
     opsmith("new", project, "--for", saved(tmp_path, model, 9 * torch.randn(8, 4)))
     assert "in 1 partition" in note()
-    replace(project / "opsmith.toml", "[model]", '[model]\ndelegate = "none"')
+    replace(project / "opsmith.toml", "\n[model]", '\n[model]\ndelegate = "none"')
     assert checker.check(project).failure.finding.entry == "not-synced"
     sync_project(project)
     assert "none of" in note()
@@ -95,24 +94,3 @@ def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
         for line in text.splitlines()
         if "import " in line
     )
-
-
-def test_dynamic_int8_lowers_around_a_custom_operator():
-    from opsmith.tutorial import lasting_library
-
-    library = lasting_library("around")
-    library.define("same(Tensor x) -> Tensor")
-    library.define("same.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
-    library.impl("same", torch.clone, "CompositeExplicitAutograd")
-
-    def attention(self, x):
-        q, k = torch.ops.around.same(self.q(x)), torch.ops.around.same(self.k(x))
-        return x + self.out((q @ k.T).softmax(-1) @ self.v(x))
-
-    x = torch.randn(4, 8)
-    layers = {name: nn.Linear(8, 8) for name in ("q", "k", "v", "out")}
-    model = exported(in_int8(Function(attention, **layers), x, is_dynamic=True), x)
-    with pytest.raises(AssertionError, match="dependency cycles"):
-        Recipe(dynamic_first=False).lower(model)
-    (method,) = pte.describe(bytes(Recipe().lower(model).buffer)).values()
-    assert not [name for name in method.operators if "quantize" in name]

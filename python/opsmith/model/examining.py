@@ -91,7 +91,7 @@ class Examination:
             self._gaps.append(gap)
             self.reference = Reference(whole.as_after_eval(exported))
         first = self._attempt("Lowering the model")
-        done = self._without_whole_faults(first)
+        done = self._without_whole_faults(self._without_cycles(first))
         for _ in range(_ROUNDS):
             if (further := self._next(done)) is None:
                 break
@@ -126,6 +126,19 @@ class Examination:
         done = attempt(self.reference, self.recipe.lower, self.limits, (), self.on_step)
         self.right = None if done.failure else done
         return done
+
+    def _without_cycles(self, done: Attempt) -> Attempt:
+        """Only the first lowering has to be the guide's. A piece's cycle would mislead."""
+        if self.recipe.acyclic:
+            return done
+        self.recipe = dataclasses.replace(self.recipe, acyclic=True)
+        if not (gap := whole.cycle_gap(done.failure)):
+            return done
+        further = self._attempt("Trying the way out")
+        if not whole.cycle_gap(further.failure):
+            exported = self.reference.exported
+            self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
+        return further
 
     def _without_whole_faults(self, done: Attempt) -> Attempt:
         if not done.failure or done.failure.kind == "timeout":

@@ -123,11 +123,6 @@ def _for_quantized(has_halves: bool) -> Iterator[WayOut]:
     yield _way("delegate", XNNPACK, delegate="xnnpack")
     yield _way(
         "setting",
-        "Put XnnpackDynamicallyQuantizedPartitioner() before XnnpackPartitioner().",
-        dynamic_first=True,
-    )
-    yield _way(
-        "setting",
         "Pass do_quant_fusion_and_const_prop=True to ExecutorchBackendConfig, import "
         "executorch.kernels.quantized, and link executorch::kernels_quantized.",
         fuse_quantization=True,

@@ -1,4 +1,4 @@
-"""The faults of a whole model, which no single call has: its mode, its bounds, its state."""
+"""The faults of a whole model, and of no one call: its mode, bounds, state, partitions."""
 
 import copy
 import math
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch.fx import GraphModule, Node
 
+from opsmith.model.attempt import Failure
 from opsmith.model.comparing import difference
 from opsmith.model.places import Places, name_of, operator_of
 from opsmith.model.recipe.rewrites import find_operator, nodes
@@ -15,6 +16,12 @@ from opsmith.model.results import Gap, Remedy
 from opsmith.model.trials import Trial, example_of, ranges_of, traced_inputs
 
 aten = torch.ops.aten
+
+_FILLED = {
+    aten.empty.memory_format: aten.ones.default,
+    aten.empty_like.default: aten.ones_like.default,
+    aten.new_empty.default: aten.new_ones.default,
+}
 
 
 def training_gap(exported: torch.export.ExportedProgram) -> Gap | None:
@@ -43,6 +50,9 @@ def as_after_eval(
         if name.startswith("aten::bernoulli"):  # Stochastic depth, as a mask.
             node.target = aten.fill_.Scalar if "_." in name else aten.full_like.default
             node.args, node.kwargs = (given["self"], given["p"]), {}
+            # ExecuTorch cannot resize an empty tensor, and eval() would make none.
+            source = given["self"]
+            source.target = _FILLED.get(source.target, source.target)
         elif name == "aten::rand":  # The same, as floor(keep + rand).
             node.target = aten.ones.default
         elif "batch_norm_legit_functional" in name:
@@ -122,6 +132,24 @@ def state_gap(
             'Pass passes=[InitializedMutableBufferPass([""])] to ExecutorchBackendConfig.',
         ),
         "value",
+    )
+
+
+def cycle_gap(failure: Failure | None) -> Gap | None:
+    if not failure or "dependency cycles" not in failure.symptom:
+        return None
+    return Gap(
+        "",
+        "",
+        "Lowering fails: XnnpackPartitioner makes partitions that wait for each other.",
+        True,
+        (),
+        Remedy(
+            "setting",
+            "Split them into their connected parts, as `opsmith pack` and projects do.",
+        ),
+        "lowering",
+        symptom=failure.symptom,
     )
 
 

@@ -18,6 +18,7 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from torch.export import ExportedProgram
 
 from . import rewrites
+from .partitioning import AcyclicPartitioner
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Recipe:
     fuse_quantization: bool = False
     #: Without it, a buffer that the model writes to loses its initial value.
     initial_state: bool = True
-    #: Give dynamically quantized layers to XNNPACK first, if the model has a custom operator.
-    dynamic_first: bool = True
+    #: Without it, lowering can fail with "found dependency cycles".
+    acyclic: bool = True
 
     def lower(self, exported: ExportedProgram) -> Any:
         kept = self.kept()
@@ -72,11 +73,8 @@ class Recipe:
             for config in xnnpack.ALL_PARTITIONER_CONFIGS
             if config.target_name.partition(".")[0] not in left
         ]
-        usual = xnnpack.XnnpackPartitioner(configs)
-        if self.dynamic_first and _may_have_cycles(exported):
-            first = xnnpack.XnnpackDynamicallyQuantizedPartitioner(configs=configs)
-            return [first, usual]
-        return [usual]
+        partitioner = AcyclicPartitioner if self.acyclic else xnnpack.XnnpackPartitioner
+        return [partitioner(configs)]
 
     def backend_config(self) -> Any:
         return ExecutorchBackendConfig(
@@ -105,10 +103,3 @@ def smallest_shapes(exported: ExportedProgram) -> dict[str, list[int]]:
 
 def _namespaces(exported: ExportedProgram) -> set[str]:
     return {getattr(node.target, "namespace", "") for node in rewrites.nodes(exported)}
-
-
-def _may_have_cycles(exported: ExportedProgram) -> bool:
-    """One partitioner can wrap a partition around an operator that it does not take."""
-    return any(
-        "choose_qparams" in str(node.target) for node in rewrites.nodes(exported)
-    ) and bool(_namespaces(exported) - {"", "aten", "quantized_decomposed", "torchao"})

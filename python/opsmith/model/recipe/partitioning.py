@@ -1,0 +1,45 @@
+"""XNNPACK's partitioner, without the partitions that wait for each other."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import networkx
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.passes.infra.partitioner import Partition
+
+
+class AcyclicPartitioner(XnnpackPartitioner):  # type: ignore[misc]
+    """Upstream merges unrelated calls into one partition, which can close a cycle.
+
+    Such a partition is split into its connected parts. Any other stays as it is.
+    """
+
+    def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
+        usual: list[Partition] = super().generate_partitions(ep)
+        graph = networkx.DiGraph({node: list(node.users) for node in ep.graph.nodes})
+        groups: list[Collection[Node]] = [list(each.nodes) for each in usual]
+        while cyclic := _in_cycles(graph, groups):
+            splits = {at: _connected(graph, groups[at]) for at in cyclic}
+            at = min(cyclic, key=lambda at: (len(splits[at]) == 1, len(splits[at])))
+            if len(splits[at]) == 1:
+                break  # Lowering reports it.
+            groups[at : at + 1] = splits[at]
+        if len(groups) == len(usual):
+            return usual
+        return [Partition(at, nodes) for at, nodes in enumerate(groups)]
+
+
+def _in_cycles(graph: Any, groups: Iterable[Collection[Node]]) -> list[int]:
+    owner = {node: at for at, group in enumerate(groups) for node in group}
+    edges = [(owner.get(a, a), owner.get(b, b)) for a, b in graph.edges]
+    rings = networkx.strongly_connected_components(networkx.DiGraph(edges))
+    return sorted(
+        at for ring in rings if len(ring) > 1 for at in ring if isinstance(at, int)
+    )
+
+
+def _connected(graph: Any, group: Collection[Node]) -> list[Collection[Node]]:
+    parts = networkx.weakly_connected_components(graph.subgraph(group))
+    return sorted((sorted(part) for part in parts), key=min)

@@ -1,6 +1,7 @@
 """The verdict on a model that is lowered, run and compared."""
 
 import json
+import textwrap
 import zipfile
 
 import pytest
@@ -40,7 +41,7 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
         position = (4 - torch.arange(rows.shape[0])) % 3
         return self.conv(video), halves.var(), position, self.step.add_(1)
 
-    inputs = torch.randn(1, 1, 2, 2, 2), 999 * torch.randn(4).half(), torch.randn(3)
+    inputs = torch.randn(1, 1, 2, 2, 2), 8 * torch.randn(4096).half(), torch.randn(3)
     parts = {"conv": nn.Conv3d(1, 1, 2), "step": torch.tensor([5.0])}
     shapes = (None, None, {0: Dim("rows", max=9)})
     verdict = gaps.inspect_model(
@@ -294,6 +295,16 @@ def test_a_dataclass_among_the_inputs_needs_its_module(tmp_path, monkeypatch):
         result = inspect("model.pt2", *options)
         assert result.exit_code == 2 and "--import" in result.stderr
         assert "damaged" not in result.stderr
+
+
+def test_an_app_can_link_each_kernel_that_the_runtime_has_by_itself():
+    code = """
+    from executorch.runtime import Runtime
+    from opsmith._upstream.executorch import is_linkable
+    names = Runtime.get().operator_registry.operator_names
+    print(len(names) > 100, [name for name in names if not is_linkable(name)])
+    """
+    assert run_forked(textwrap.dedent(code)).stdout == "True []\n"
 
 
 def test_a_message_keeps_its_cause():

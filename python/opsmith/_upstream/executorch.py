@@ -81,7 +81,8 @@ def load_runtime() -> ctypes.CDLL:
 def has_built_in_kernel(name: str) -> bool:
     """Tell whether the wheel registers a kernel, without registering any here."""
     libraries = (_library("executorch"), _library("executorch_kernels_optimized"))
-    return any(f"\0{name}\0".encode() in file.read_bytes() for file in libraries)
+    # The first string of a section follows no NUL.
+    return any(f"{name}\0".encode() in file.read_bytes() for file in libraries)
 
 
 def wheel_library_with(name: str) -> tuple[Path, str] | None:

@@ -141,15 +141,16 @@ class Examination:
         return further
 
     def _without_whole_faults(self, done: Attempt) -> Attempt:
-        if not done.failure or done.failure.kind == "timeout":
+        if done.failure and done.failure.kind == "timeout":
             return done
         count, exported = len(self._gaps), self.reference.exported
-        if not self.recipe.initial_state and (
+        may_lack_state = done.failure and not self.recipe.initial_state
+        if may_lack_state and (
             gap := whole.state_gap(self.reference, done.trials, self.limits.tolerance)
         ):
             self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
             self.recipe = dataclasses.replace(self.recipe, initial_state=True)
-        if gap := whole.bound_gap(exported, done.trials):
+        if gap := whole.bound_gap(exported, done):
             self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
             self.reference = Reference(plain_model(exported, BEYOND).exported)
         is_changed = len(self._gaps) > count

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch.fx import GraphModule, Node
 
-from opsmith.model.attempt import Failure
+from opsmith.model.attempt import Attempt, Failure
 from opsmith.model.comparing import difference
 from opsmith.model.places import Places, name_of, operator_of
 from opsmith.model.recipe.rewrites import find_operator, nodes
@@ -74,29 +74,34 @@ def as_after_eval(
     return edited
 
 
-def bound_gap(
-    exported: torch.export.ExportedProgram, trials: Sequence[Trial]
-) -> Gap | None:
-    """Report the sizes with no maximum, if PyTorch took a larger one than the example's."""
+def bound_gap(exported: torch.export.ExportedProgram, done: Attempt) -> Gap | None:
+    """Report the sizes with no maximum, if PyTorch took a larger one than the example's.
+
+    Every trial may have passed all the same, where lowering chose a maximum beyond them.
+    """
     open_ended = {s for s, (_, most) in ranges_of(exported).items() if math.isinf(most)}
     traced = zip(traced_inputs(exported), example_of(exported), strict=True)
     found = [
-        (f"dimension {dim} of input {position}", given.shape[dim])
+        (position, dim)
         for position, (value, given) in enumerate(traced)
         for dim, size in enumerate(value.shape if torch.is_tensor(value) else ())
         if isinstance(size, torch.SymInt)
         and size.node.expr.free_symbols & open_ended
-        and any(t.inputs[position].shape[dim] > given.shape[dim] for t in trials)
+        and any(t.inputs[position].shape[dim] > given.shape[dim] for t in done.trials)
     ]
     if not found:
         return None
+    places = tuple(f"dimension {dim} of input {position}" for position, dim in found)
+    position, dim = found[0]
+    shape = done.program and done.program.method.inputs[position].shape
+    most = shape[dim] if shape else "the example's size"
     return Gap(
         "",
         "",
-        f"Export gave {found[0][0]} no maximum. ExecuTorch takes the example's "
-        f"{found[0][1]} for one, and refuses anything larger.",
+        f"Export gave {places[0]} no maximum. ExecuTorch takes {most} for one, and "
+        "refuses anything larger.",
         False,
-        tuple(place for place, _ in found),
+        places,
         Remedy("export", "Export it again with a maximum: Dim.DYNAMIC(max=...)."),
         "export",
     )

@@ -51,7 +51,7 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
         "": ("value", "setting"),
         "aten::remainder.Scalar": ("value", "rewrite"),
         "aten::conv3d": ("refusal", "none"),
-        "aten::var": ("value", "rewrite"),
+        "aten::var.correction": ("value", "rewrite"),
     }
     assert verdict.command == ""
     found = {gap.operator: gap for gap in verdict.gaps}

@@ -117,7 +117,10 @@ CAUSES = {
     ),
     "no built-in kernels": (
         "runner",
-        [(TARGETS, "kernels executorch::kernels_optimized", "kernels")],
+        [
+            (TARGETS, "kernels executorch::kernels_optimized", "kernels"),
+            ("my_ops/model.py", ".relu()", ".cumsum(1)"),
+        ],
         "link executorch::kernels_optimized",
     ),
     "backend dropped": (

@@ -56,7 +56,7 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
     assert verdict.command == ""
     found = {gap.operator: gap for gap in verdict.gaps}
     convolution = found["aten::conv3d"]
-    assert convolution.places[0].startswith("conv, test_running_models.py:")
+    assert convolution.places[0].startswith("conv, saved_models.py:")
     assert convolution.arguments.startswith("float32 [1, 1, 2, 2, 2]")
     assert "3-D or 4-D, but got, 5" in convolution.symptom
     for name, symptom in (
@@ -184,6 +184,24 @@ def test_quantized_layers_need_a_setting_and_never_a_kernel(tmp_path):
     quantization.quantize_(half, linear)
     verdict = gaps.inspect_model(saved(tmp_path, half, torch.randn(4, 32).bfloat16()))
     assert verdict.settings == {"float32": True} and verdict.command == "pack"
+
+
+def test_an_example_of_the_largest_size_hides_no_fault_of_growing(tmp_path):
+    x, shapes = torch.randn(8, 3, 8, 8), ({0: Dim("batch", max=8)},)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    file = saved(tmp_path, in_int8(model, x, shapes), x, shapes=shapes)
+    (gap,) = gaps.find_gaps(file)
+    assert gap.kind == "value" and "other sizes before it" in gap.problem
+
+
+def test_a_cache_that_was_exported_with_gradients_on_is_lowered(tmp_path):
+    def model(self, x):
+        return self.cache.index_copy_(0, torch.tensor([1]), self.layer(x)) * 2
+
+    module = Function(model, cache=torch.zeros(3, 2), layer=nn.Linear(2, 2))
+    verdict = gaps.inspect_model(saved(tmp_path, module, torch.randn(1, 2)))
+    (gap,) = verdict.gaps
+    assert "no_grad" in gap.remedy.advice and verdict.command == "pack"
 
 
 def test_partitions_that_wait_for_each_other_are_split(tmp_path):

@@ -1,5 +1,4 @@
 import json
-import runpy
 import sys
 
 import pytest
@@ -37,13 +36,14 @@ def file(tmp_path_factory):
         Model(), (torch.ones(4, 3), image), dynamic_shapes=shapes
     )
     # The template's own function, so that its record and our reader cannot drift apart.
-    generated = opsmith.cpp_dir("template") / "my_ops/_generated/exporting.py"
+    from opsmith.model.recipe.lowering import smallest_shapes
+
     folder = tmp_path_factory.mktemp("pte")
     edge = to_edge_transform_and_lower(
         exported,
         partitioner=[XnnpackPartitioner()],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
-        constant_methods=runpy.run_path(generated)["smallest_shapes"](exported),
+        constant_methods=smallest_shapes(exported),
     )
     (folder / "my modèl.pte").write_bytes(edge.to_executorch().buffer)
     return folder / "my modèl.pte"

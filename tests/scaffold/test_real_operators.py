@@ -115,4 +115,5 @@ def test_bench_prints_one_document(tmp_path):
         assert (
             0 < row["kernel"]["low"] <= row["kernel"]["median"] <= row["kernel"]["high"]
         )
-        assert row["speedup"] == row["reference"]["median"] / row["kernel"]["median"]
+        ratio = row["reference"]["median"] / row["kernel"]["median"]
+        assert row["speedup"] in (ratio, None)  # None where noise could explain it.

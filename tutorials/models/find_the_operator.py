@@ -140,8 +140,8 @@ pooled, _ = export()
 shell("opsmith bench model.pt2", containing="avg_pool2d")
 
 # %%
-# Unlike the first fix, this one changes the model. So compare it with the one that you had, on
-# more than the one frame that we have:
+# Unlike the first fix, this one changes the model. So compare it with the one that you had. We
+# have one frame for that, and you should use many:
 
 assert pooled.argmax() == expected.argmax()
 

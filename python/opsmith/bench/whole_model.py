@@ -44,7 +44,11 @@ def time_model(
         plain = exported.run_decompositions(_references(exported, operators))
         programs.append(_right(plain, lower, reference, trials, limits))
     except Exception as error:
-        why = str(error) if isinstance(error, NotTimed) else cause_of(error)
+        why = (
+            str(error)
+            if isinstance(error, NotTimed | attempt.NotLowered)
+            else cause_of(error)
+        )
         whose = "With the references it is" if programs else "It is"
         note = f"{whose} not timed. {why.splitlines()[0]}"
     if not programs:
@@ -63,7 +67,7 @@ def _right(
     trials: list[Trial],
     limits: Limits,
 ) -> Program:
-    program = attempt.program_of(lower(exported), exported)
+    program = attempt.lowered_apart(exported, lower)
     ran = attempt.run(program.data, program.method, trials, limits)
     failure = (
         ran

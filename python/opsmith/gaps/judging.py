@@ -96,7 +96,9 @@ def _judge_model(
         return Verdict(
             gaps, notes=(_BY_NAMES,), command=_command_by_names(gaps, runtime)
         )
-    as_in_guide = Recipe(request.delegate, initial_state=False, acyclic=False)
+    as_in_guide = Recipe(
+        request.delegate, initial_state=False, acyclic=False, detached=False
+    )
     examination = Examination.of(
         exported, runtime, as_in_guide, request.timeout, on_step, why_unwritable
     )

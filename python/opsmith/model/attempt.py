@@ -17,7 +17,7 @@ from opsmith.model.messages import cause_of, is_out_of_memory, native_lines
 from opsmith.model.places import Places
 from opsmith.model.reference import Reference
 from opsmith.model.results import Delegation, FaultKind
-from opsmith.model.trials import Trial, laid_out, trials_of
+from opsmith.model.trials import Trial, laid_out, running_order, trials_of
 from opsmith.pte.needs import compare_with_runtime
 from opsmith.pte.reading import Method, methods_of
 from opsmith.system.children import Child, Died
@@ -25,6 +25,10 @@ from opsmith.system.processes import describe_exit
 
 T = TypeVar("T")
 Lower = Callable[[torch.export.ExportedProgram], Any]
+
+
+class NotLowered(Exception):
+    """Its message is the cause."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,21 @@ def attempt(
         done.failure = ran
     else:
         done.results, done.failure = ran, judged(reference, done.trials, ran, limits)
+    if done.failure and _needs_other_calls(reference, done, limits):
+        problem = f"{done.failure.problem} It takes calls at other sizes before it."
+        done.failure = dataclasses.replace(done.failure, problem=problem)
     return done
+
+
+def lowered_apart(exported: torch.export.ExportedProgram, lower: Lower) -> Program:
+    """Lower in a fork, so that nothing which it changes reaches the reference."""
+    try:
+        with child(lambda: program_of(lower(exported), exported)) as lowering:
+            return lowering.result()
+    except OutOfMemory:
+        raise
+    except Exception as error:
+        raise NotLowered(cause_of(error)) from None
 
 
 def judged(
@@ -158,6 +176,19 @@ def program_of(lowered: Any, exported: torch.export.ExportedProgram) -> Program:
     )
 
 
+def _needs_other_calls(reference: Reference, done: Attempt, limits: Limits) -> bool:
+    """Tell whether the call at fault is right when it is a loaded program's first."""
+    assert done.failure and done.program
+    found, order = done.failure.difference, running_order(done.trials)
+    if not found or found.is_rounding or found.call == order[0]:
+        return False
+    alone = done.trials[found.call : found.call + 1]
+    if any(trial.has_effect for trial in done.trials):
+        return False
+    ran = run(done.program.data, done.program.method, alone, limits)
+    return not isinstance(ran, Failure) and not judged(reference, alone, ran, limits)
+
+
 def _lowered(exported: torch.export.ExportedProgram, lower: Lower) -> Program | Failure:
     try:
         lowered = lower(exported)
@@ -177,20 +208,20 @@ def _results(
         import executorch.kernels.quantized  # noqa: F401
     if missing := compare_with_runtime({method.name: method}).missing_kernels:
         return Failure("kernel", f"The runtime has no kernel {', '.join(missing)}.")
-    problem, results = "The runtime cannot load the program.", []
+    problem, results = "The runtime cannot load the program.", {}
     try:
         program = Runtime.get().load_program(data)
         loaded = program.load_method(method.name)
-        for trial in trials:
-            problem = f"The runtime refuses {trial.label}."
-            inputs = given_to(method, trial.inputs)
+        for at in running_order(trials):
+            problem = f"The runtime refuses {trials[at].label}."
+            inputs = given_to(method, trials[at].inputs)
             outputs = loaded.execute(inputs)
-            results.append([o.clone() if torch.is_tensor(o) else o for o in outputs])
+            results[at] = [o.clone() if torch.is_tensor(o) else o for o in outputs]
     except Exception as error:
         if is_out_of_memory(error):
             raise MemoryError from None
         return Failure("refusal", problem, cause_of(error))
-    return results
+    return [results[at] for at in range(len(trials))]
 
 
 def _death(died: Died, doing: str, limits: Limits) -> Failure:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -91,7 +92,7 @@ class Examination:
             self._gaps.append(gap)
             self.reference = Reference(whole.as_after_eval(exported))
         first = self._attempt("Lowering the model")
-        done = self._without_whole_faults(self._without_cycles(first))
+        done = self._without_whole_faults(self._without_lowering_faults(first))
         for _ in range(_ROUNDS):
             if (further := self._next(done)) is None:
                 break
@@ -127,18 +128,25 @@ class Examination:
         self.right = None if done.failure else done
         return done
 
-    def _without_cycles(self, done: Attempt) -> Attempt:
-        """Only the first lowering has to be the guide's. A piece's cycle would mislead."""
-        if self.recipe.acyclic:
-            return done
-        self.recipe = dataclasses.replace(self.recipe, acyclic=True)
-        if not (gap := whole.cycle_gap(done.failure)):
-            return done
-        further = self._attempt("Trying the way out")
-        if not whole.cycle_gap(further.failure):
-            exported = self.reference.exported
-            self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
-        return further
+    def _without_lowering_faults(self, done: Attempt) -> Attempt:
+        """Only the whole model is lowered as in the guide. In a piece these would mislead."""
+        for _ in whole.LOWERING_FAULTS:
+            for name, gap in whole.lowering_gaps(done.failure).items():
+                if getattr(self.recipe, name):
+                    continue
+                self._switch_on(name)
+                done = self._attempt("Trying the way out")
+                if name not in whole.lowering_gaps(done.failure):
+                    model = self.reference.exported
+                    self._gaps.append(
+                        self.explainer.with_script(gap, model, done.trials)
+                    )
+        self._switch_on(*whole.LOWERING_FAULTS)
+        return done
+
+    def _switch_on(self, *names: str) -> None:
+        fields: dict[str, Any] = dict.fromkeys(names, True)
+        self.recipe = dataclasses.replace(self.recipe, **fields)
 
     def _without_whole_faults(self, done: Attempt) -> Attempt:
         if done.failure and done.failure.kind == "timeout":
@@ -149,7 +157,7 @@ class Examination:
             gap := whole.state_gap(self.reference, done.trials, self.limits.tolerance)
         ):
             self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
-            self.recipe = dataclasses.replace(self.recipe, initial_state=True)
+            self._switch_on("initial_state")
         if gap := whole.bound_gap(exported, done):
             self._gaps.append(self.explainer.with_script(gap, exported, done.trials))
             self.reference = Reference(plain_model(exported, BEYOND).exported)

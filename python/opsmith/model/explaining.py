@@ -23,7 +23,7 @@ from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.reference import Reference
 from opsmith.model.results import Gap, Remedy
 from opsmith.model.scripts import write_script
-from opsmith.model.trials import Trial
+from opsmith.model.trials import Trial, running_order
 from opsmith.model.ways_out import NO_WAY_OUT, WayOut, candidates
 
 _NO_DELEGATE = WayOut(
@@ -80,7 +80,7 @@ class Explainer:
             "lowering" if failure.kind == "kernel" else failure.kind,
             spelled(step.all_input_nodes),
             failure.symptom,
-            self._script(piece),
+            self._script(piece.exported, [Trial("", each, []) for each in piece.calls]),
         )
         if lacking:
             call = lacking[0][0]
@@ -136,8 +136,7 @@ class Explainer:
     def with_script(
         self, gap: Gap, exported: torch.export.ExportedProgram, trials: Sequence[Trial]
     ) -> Gap:
-        piece = Piece(exported, [trial.inputs for trial in trials])
-        return dataclasses.replace(gap, script=self._script(piece))
+        return dataclasses.replace(gap, script=self._script(exported, trials))
 
     def in_libraries(self, program: Program) -> list[Gap]:
         """List what ran only since a further library of the wheel was loaded for it."""
@@ -174,7 +173,10 @@ class Explainer:
         ways = [remedies.new_kernel(group, self.why_unwritable) for group in lacking]
         return max(ways, key=lambda remedy: ("ready", "new", "none").index(remedy.kind))
 
-    def _script(self, piece: Piece) -> str:
+    def _script(
+        self, exported: torch.export.ExportedProgram, trials: Sequence[Trial]
+    ) -> str:
+        piece = Piece(exported, [trials[at].inputs for at in running_order(trials)])
         dtypes = {t.dtype for t in tensors_of(piece.exported.graph.output_node().args)}
         least = max((LEAST_TOLERANCE.get(dtype, 0) for dtype in dtypes), default=0)
         preamble = self.runtime.preamble(set(map(name_of, nodes(piece.exported))))

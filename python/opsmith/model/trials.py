@@ -37,6 +37,8 @@ class Trial:
     outputs: list[Any]
     #: The positions of outputs that are memory which nothing has written.
     unspecified: tuple[int, ...] = ()
+    #: Whether it changed the model's state.
+    has_effect: bool = False
 
 
 def trials_of(reference: Reference, calls: Sequence[list[Any]] = ()) -> list[Trial]:
@@ -60,7 +62,7 @@ def trials_of(reference: Reference, calls: Sequence[list[Any]] = ()) -> list[Tri
             return False
         first = len(outputs) - len(results)
         blank = (at for at, n in enumerate(results, first) if is_uninitialized(n))
-        trials.append(Trial(label, inputs, outputs, tuple(blank)))
+        trials.append(Trial(label, inputs, outputs, tuple(blank), bool(run.written)))
         return True
 
     for inputs in calls:
@@ -83,6 +85,16 @@ def trials_of(reference: Reference, calls: Sequence[list[Any]] = ()) -> list[Tri
         if not add(f"the example inputs in call {len(trials) + 1}", example):
             break
     return trials
+
+
+def running_order(trials: Sequence[Trial]) -> list[int]:
+    """Start small and jump to the largest, since a delegate's buffers move when they grow."""
+    order = list(range(len(trials)))
+    if len(order) < 3 or any(trial.has_effect for trial in trials):
+        return order
+    order.sort(key=lambda at: sum(t.numel() for t in tensors_of(trials[at].inputs)))
+    least, small, *others, largest = order
+    return [small, largest, least, *others]
 
 
 def example_of(exported: torch.export.ExportedProgram) -> list[Any]:
@@ -206,6 +218,10 @@ def _other_sizes(
     yield near(large)
     steps = itertools.cycle((1, -1, 3))
     yield near({s: n + (next(steps) if n < most[s] else -1) for s, n in own.items()})
+    if any(
+        2 * n > large[s] for s, n in own.items()
+    ):  # For the running order to start at.
+        yield near({s: max(n // 4, ranges[s][0] + 1) for s, n in large.items()})
 
 
 def _value(size: int | torch.SymInt, sizes: Sizes) -> int:

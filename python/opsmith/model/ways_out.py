@@ -77,8 +77,8 @@ def _candidates(
     if not all(map(_is_contiguous, tensors)):
         yield _way(
             "rewrite",
-            "Make the tensors contiguous: call contiguous() on the inputs, and keep the "
-            "weights in the usual layout.",
+            "Compute in the usual layout: start forward() with x.contiguous(), and keep the "
+            "weights contiguous. An input is still passed in the example's layout.",
             contiguous=True,
         )
     if has_halves and len(names) == 1:
@@ -110,8 +110,8 @@ def _candidates(
     ):
         yield _way(
             "setting",
-            f"Keep {', '.join(taken)} out of XNNPACK: give XnnpackPartitioner the other "
-            "configs.",
+            f"Keep {', '.join(taken)} out of XNNPACK: give XnnpackPartitioner those of "
+            "ALL_PARTITIONER_CONFIGS that have another target_name.",
             undelegated=taken,
         )
     for name in dict.fromkeys([*names[-1:], *lowered_to]):

@@ -17,6 +17,19 @@ from opsmith.model.trials import Trial, example_of, ranges_of, traced_inputs
 
 aten = torch.ops.aten
 
+#: By the field of a recipe: words of upstream's message, the problem, and the advice.
+LOWERING_FAULTS = {
+    "acyclic": (
+        "dependency cycles",
+        "XnnpackPartitioner makes partitions that wait for each other.",
+        "Split them into their connected parts, as `opsmith pack` and projects do.",
+    ),
+    "detached": (
+        "leaf Variable that requires grad",
+        "the model writes to a buffer, and was exported with gradients on.",
+        "Export or lower it under torch.no_grad(), so that no buffer needs a gradient.",
+    ),
+}
 _FILLED = {
     aten.empty.memory_format: aten.ones.default,
     aten.empty_like.default: aten.ones_like.default,
@@ -140,22 +153,22 @@ def state_gap(
     )
 
 
-def cycle_gap(failure: Failure | None) -> Gap | None:
-    if not failure or "dependency cycles" not in failure.symptom:
-        return None
-    return Gap(
-        "",
-        "",
-        "Lowering fails: XnnpackPartitioner makes partitions that wait for each other.",
-        True,
-        (),
-        Remedy(
-            "setting",
-            "Split them into their connected parts, as `opsmith pack` and projects do.",
-        ),
-        "lowering",
-        symptom=failure.symptom,
-    )
+def lowering_gaps(failure: Failure | None) -> dict[str, Gap]:
+    """Recognize upstream's message, and name the field of a recipe that gets round it."""
+    return {
+        field: Gap(
+            "",
+            "",
+            f"Lowering fails: {problem}",
+            True,
+            (),
+            Remedy("setting", advice),
+            "lowering",
+            symptom=failure.symptom,
+        )
+        for field, (words, problem, advice) in LOWERING_FAULTS.items()
+        if failure and words in failure.symptom
+    }
 
 
 def _is_training(node: Node) -> bool:

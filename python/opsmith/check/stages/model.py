@@ -5,7 +5,7 @@ import functools
 import math
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -24,7 +24,6 @@ from opsmith.model import attempt, whole
 from opsmith.model.attempt import Attempt, Failure, Limits
 from opsmith.model.comparing import signal_to_noise
 from opsmith.model.examining import default_timeout
-from opsmith.model.messages import cause_of
 from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.reference import Reference, Run
 from opsmith.model.results import Verdict, counted
@@ -151,17 +150,9 @@ def lowering_stage(subject: Subject) -> str:
         if_crash=Diagnosis("lowering-error"),
     )
     try:
-        done.program = attempt.program_of(lower(program.exported), program.exported)
-    except Exception as error:
-        verdict = models.examined(subject)
-        fault = (
-            models.with_way_out(subject, verdict)
-            or why_model_not_lowered(program.exported, error)
-            or next(map(models.as_fault, models.faults_in(verdict)), None)
-            or Fault("lowering-error", "ExecuTorch cannot lower the model.")
-        )
-        fault.symptom = fault.symptom or cause_of(error)
-        raise fault from error
+        done.program = attempt.lowered_apart(program.exported, lower)
+    except attempt.NotLowered as error:
+        _blame_lowering(subject, lower, str(error))
     program.file, program.method = session.folder / "model.pte", done.program.method
     program.file.write_bytes(done.program.data)
     delegation = done.program.delegation
@@ -213,6 +204,23 @@ def executorch_stage(subject: Subject) -> str:
         session.loaded.kernels,
     )
     return note
+
+
+def _blame_lowering(subject: Subject, lower: attempt.Lower, symptom: str) -> NoReturn:
+    exported, verdict = subject.programs[0].exported, models.examined(subject)
+    fault, cause = models.with_way_out(subject, verdict), None
+    if not fault:
+        try:
+            lower(exported)  # Again and here, for the traceback or the crash.
+        except Exception as error:
+            fault, cause = why_model_not_lowered(exported, error), error
+    fault = (
+        fault
+        or next(map(models.as_fault, models.faults_in(verdict)), None)
+        or Fault("lowering-error", "ExecuTorch cannot lower the model.")
+    )
+    fault.symptom = fault.symptom or symptom
+    raise fault from cause
 
 
 def _require_bounds(exported: torch.export.ExportedProgram) -> None:

@@ -37,6 +37,8 @@ class Recipe:
     initial_state: bool = True
     #: Without it, lowering can fail with "found dependency cycles".
     acyclic: bool = True
+    #: Without it, lowering can fail at a buffer that the model writes to.
+    detached: bool = True
 
     def lower(self, exported: ExportedProgram) -> Any:
         kept = self.kept()
@@ -58,6 +60,8 @@ class Recipe:
         if self.fuse_quantization or "quantized_decomposed" in _namespaces(exported):
             # It defines the out variants of what the delegate does not take.
             importlib.import_module("executorch.kernels.quantized")
+        if self.detached:
+            rewrites.detach_buffers(exported)
         edits = [rewrites.make_contiguous] * self.contiguous
         edits += [rewrites.make_float32] * self.float32
         return rewrites.rewritten(exported, edits, self.rewrite)

@@ -1,4 +1,4 @@
-"""Edits of a model's graph that keep its results, and avoid what ExecuTorch gets wrong."""
+"""Edits of a graph that keep its results, and avoid what ExecuTorch gets wrong."""
 
 import functools
 import operator
@@ -87,7 +87,7 @@ def in_reals(call: Node) -> None:
 
 
 def floored(call: Node) -> None:
-    """Give a remainder of integers the divisor's sign, where the kernel keeps the dividend's."""
+    """Give a remainder of integers the divisor's sign, and not the dividend's."""
     if _dtype(call).is_floating_point:
         return
     dividend, divisor = call.args
@@ -145,6 +145,14 @@ def make_float32(program: ExportedProgram) -> None:
     for node in _inputs(program):
         if _dtype(node) in _HALVES:
             _convert(node, find_operator("aten::_to_copy"), dtype=torch.float32)
+
+
+def detach_buffers(program: ExportedProgram) -> None:
+    """Export can mark a written buffer as needing a gradient, which stops lowering."""
+    buffers = program.graph_signature.inputs_to_buffers
+    for node in program.graph.find_nodes(op="placeholder"):
+        if node.name in buffers and node.meta["val"].requires_grad:
+            node.meta["val"] = node.meta["val"].detach()
 
 
 def find_operator(name: str) -> Any:

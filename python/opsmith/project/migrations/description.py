@@ -14,9 +14,14 @@ from opsmith.system.text import with_unix_line_ends
 _OWN_COMMENTS = re.compile(
     r"^# (?:CMake targets|Where to point when a stage fails)\.\n", re.M
 )
-_FIRST_LINES = (
-    "# What `opsmith check` needs to know. Nothing else reads this file.",
-    "# The project's description. After you change an [[operators]] table, run `opsmith sync`.",
+_EARLIER_FIRST_LINES = re.compile(
+    r"# What `opsmith check` needs to know\. Nothing else reads this file\."
+    r"|# The project's description\. After you change an \[\[operators]] table, "
+    r"run `opsmith sync`\."
+)
+_FIRST_LINE = (
+    "# The project's description. After you change [model] or [[operators]], "
+    "run `opsmith sync`."
 )
 
 
@@ -56,7 +61,8 @@ def rewritten(source: Source, schema: str | None) -> Source:
     document["format"] = FORMAT
     if "tolerance" in stored and "model" not in stored:
         document["model"] = {"tolerance": stored["tolerance"]}
-    text = _OWN_COMMENTS.sub("", tomlkit.dumps(document)).replace(*_FIRST_LINES)
+    text = _OWN_COMMENTS.sub("", tomlkit.dumps(document))
+    text = _EARLIER_FIRST_LINES.sub(_FIRST_LINE, text)
     for name in (name for name in implied if not document.get(name)):
         text = re.sub(rf"^\[{name}\][ \t]*\n?", "", text, flags=re.M)
     return source.with_text(re.sub("\n{3,}", "\n\n", text))

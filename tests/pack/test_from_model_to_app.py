@@ -39,7 +39,7 @@ class Model(torch.nn.Module):
     def forward(self, boxes, *, scores, scale):
         kept = torch.ops.torchvision.nms(boxes, torch.ops.house.twice(scores), 0.3)
         quantize = torch.ops.quantized_decomposed.quantize_per_tensor
-        codes = quantize(scores, 0.3, 0, -8, 7, torch.int8).long()
+        codes = quantize(scores, 0.3, 0, -8, 7, torch.int16).long()  # Not for XNNPACK.
         order = torch.ops.house.twice(codes).argsort()
         bits = torch.bitwise_left_shift(codes, 1)
         return {"boxes": boxes[kept] * scale, "order": order, "bits": bits}

@@ -7,6 +7,9 @@ import torch
 
 from opsmith._upstream.log import silence_upstream
 
+#: PyTorch's own choice, for a fork that times it.
+THREADS = torch.get_num_threads()
+
 
 def rehearse() -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.

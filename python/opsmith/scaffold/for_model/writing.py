@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 from opsmith.build import build_project
@@ -96,7 +97,9 @@ def sync_project_for(
     from opsmith.scaffold.for_model import planning, studying
 
     libraries = _built_libraries(project, on_step)
-    definers = (entry.defined_by for entry in project.entries if entry.defined_by)
+    named = filter(None, (entry.defined_by for entry in project.entries))
+    # A ready kernel defines its operator itself if the package is not installed.
+    definers = (name for name in named if find_spec(name.partition(".")[0]))
     own = [str(project.shared.module)] * bool(libraries)
     runtime = Runtime(libraries, dict.fromkeys([*imports, *definers, *own]))
     recipe = Recipe(**project.model_recipe)

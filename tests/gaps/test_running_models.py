@@ -191,7 +191,7 @@ def test_an_example_of_the_largest_size_hides_no_fault_of_growing(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     file = saved(tmp_path, in_int8(model, x, shapes), x, shapes=shapes)
     (gap,) = gaps.find_gaps(file)
-    assert gap.kind == "value" and "other sizes before it" in gap.problem
+    assert gap.kind == "value" and "only after another size" in gap.problem
 
 
 def test_a_cache_that_was_exported_with_gradients_on_is_lowered(tmp_path):

@@ -101,7 +101,7 @@ def attempt(
     else:
         done.results, done.failure = ran, judged(reference, done.trials, ran, limits)
     if done.failure and _needs_other_calls(reference, done, limits):
-        problem = f"{done.failure.problem} It takes calls at other sizes before it."
+        problem = f"{done.failure.problem} That happens only after another size."
         done.failure = dataclasses.replace(done.failure, problem=problem)
     return done
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -145,16 +144,11 @@ def shared_bytes(process: psutil.Process) -> int:
         return 0
 
 
-def compare(name: str, file: Path, runs: int, culprit: str = "") -> None:
-    pairs = [(cost(*INSPECT, file), cost(*BY_HAND, file)) for _ in range(runs)]
-    for (*_, report), _ in pairs:
-        named = [gap["operator"] for gap in json.loads(report)["gaps"]]
-        assert named == [culprit] * bool(culprit), report
-    seconds, peer_seconds, megabytes, peer_megabytes = (
-        statistics.median(pair[whose][what] for pair in pairs)
-        for what in (0, 1)
-        for whose in (0, 1)
-    )
+def compare(name: str, file: Path, delegate: str, culprit: str = "") -> None:
+    seconds, megabytes, report = cost(*INSPECT, file, "--delegate", delegate)
+    named = [gap["operator"] for gap in json.loads(report)["gaps"]]
+    assert named == [culprit] * bool(culprit), report
+    peer_seconds, peer_megabytes, _ = cost(*BY_HAND, file, delegate)
     print(
         f"| {name} | {seconds:.0f} | {peer_seconds:.0f} | {seconds / peer_seconds:.2f} "
         f"| {megabytes:.0f} | {peer_megabytes:.0f} |",
@@ -179,7 +173,7 @@ def time_packed(name: str, file: Path) -> None:
     print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
 
 
-def main(parts: list[str], nodes: list[int], runs: int, folder: Path) -> None:
+def main(parts: list[str], nodes: list[int], delegate: str, folder: Path) -> None:
     if "packed" in parts:
         print("| Model | Packed, ms | By hand, ms | Ratio |")
         for name, make in MODELS.items():
@@ -187,22 +181,22 @@ def main(parts: list[str], nodes: list[int], runs: int, folder: Path) -> None:
     print("| Model | `inspect`, s | By hand, s | Ratio | `inspect`, MB | By hand, MB |")
     if "sound" in parts:
         for name, make in MODELS.items():
-            compare(name, saved(folder, *make()), runs)
+            compare(name, saved(folder, *make()), delegate)
     if "faulty" in parts:
         for name, (culprit, function) in FAULTS.items():
             file = saved(folder, *stack(1000, Apply(function)))
-            compare(f"1,000 nodes, with {name}", file, runs, culprit)
+            compare(f"1,000 nodes, with {name}", file, delegate, culprit)
     if "growth" in parts:
         for count in nodes:
-            compare(f"{count:,} nodes", saved(folder, *stack(count)), runs)
+            compare(f"{count:,} nodes", saved(folder, *stack(count)), delegate)
 
 
 if __name__ == "__main__":
     every = ["packed", "sound", "faulty", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=every, default=every)
-    parser.add_argument("--nodes", nargs="+", type=int, default=[1000, 3000, 10000])
-    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--nodes", nargs="+", type=int, default=[250, 500, 1000])
+    parser.add_argument("--delegate", choices=["xnnpack", "none"], default="xnnpack")
     warnings.simplefilter("ignore")
     silence_upstream()
     torch.manual_seed(0)

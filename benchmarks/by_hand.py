@@ -1,6 +1,6 @@
 """Lower a saved model as ExecuTorch's guide does, run it once, and compare it with PyTorch.
 
-It imports no Opsmith, so it is the peer of `opsmith inspect`: `python by_hand.py MODEL.pt2`.
+It imports no Opsmith, so it is the peer of `opsmith inspect`: `python by_hand.py MODEL.pt2 [none]`.
 """
 
 import sys
@@ -14,15 +14,16 @@ from torch.utils._pytree import tree_leaves
 TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 
-def lowered(exported):
-    edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+def lowered(exported, delegate="xnnpack"):
+    partitioner = [XnnpackPartitioner()] * (delegate == "xnnpack")
+    edge = to_edge_transform_and_lower(exported, partitioner=partitioner)
     return edge.to_executorch().buffer
 
 
-def run(file):
+def run(file, delegate="xnnpack"):
     exported = torch.export.load(file)
     args, kwargs = exported.example_inputs
-    program = Runtime.get().load_program(lowered(exported))
+    program = Runtime.get().load_program(lowered(exported, delegate))
     given = [
         x.clone() if torch.is_tensor(x) else x for x in tree_leaves((args, kwargs))
     ]
@@ -36,4 +37,4 @@ def run(file):
 
 
 if __name__ == "__main__":
-    run(sys.argv[1])
+    run(*sys.argv[1:])

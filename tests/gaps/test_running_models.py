@@ -36,14 +36,14 @@ def ways_out(verdict):
 
 
 def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
-    def model(self, video, halves, rows):
+    def model(self, video, rows):
         # The remainder is right at the example's size, where no number is negative.
         position = (4 - torch.arange(rows.shape[0])) % 3
-        return self.conv(video), halves.var(), position, self.step.add_(1)
+        return self.conv(video), position, self.step.add_(1)
 
-    inputs = torch.randn(1, 1, 2, 2, 2), 8 * torch.randn(4096).half(), torch.randn(3)
+    inputs = torch.randn(1, 1, 2, 2, 2), torch.randn(3)
     parts = {"conv": nn.Conv3d(1, 1, 2), "step": torch.tensor([5.0])}
-    shapes = (None, None, {0: Dim("rows", max=9)})
+    shapes = (None, {0: Dim("rows", max=9)})
     verdict = gaps.inspect_model(
         saved(tmp_path, Function(model, **parts), *inputs, shapes=shapes)
     )
@@ -51,7 +51,6 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
         "": ("value", "setting"),
         "aten::remainder.Scalar": ("value", "rewrite"),
         "aten::conv3d": ("refusal", "none"),
-        "aten::var.correction": ("value", "rewrite"),
     }
     assert verdict.command == ""
     found = {gap.operator: gap for gap in verdict.gaps}

@@ -897,6 +897,7 @@ mistake(
 # ~~~~~~~~~~~~~~
 # Your kernels are right, but one of ExecuTorch's own, or the delegate, refuses a call of the
 # model or gets it wrong. Here the remainder of a negative integer has the wrong sign.
+# Add the key that the fix names, or change the model, as we do.
 
 mistake("executorch", "built-in-fault", (MODEL, ".relu()", ".mul(9).long() % 3"))
 

@@ -171,8 +171,9 @@ class Examination:
             if done is not self.right or not self.reference.is_random:
                 return None
             self._notes.append(_RANDOM)
-            steps = Steps(self.reference, done.trials)
-            self._search = self._search or Search(steps, self.limits, self.on_step)
+            if not self._search:
+                steps = Steps(self.reference, done.trials)
+                self._search = Search(steps, self.limits, self.on_step)
             return self._attempt_rest(self._search, "Comparing the other steps")
         if failure.kind == "timeout":
             advice = Remedy("none", "If it is only slow, raise --timeout.")

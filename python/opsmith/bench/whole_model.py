@@ -15,10 +15,10 @@ from opsmith.model.attempt import Failure, Limits, Program
 from opsmith.model.messages import cause_of
 from opsmith.model.places import operator_of, spelled
 from opsmith.model.recipe.lowering import Recipe
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.reference import Reference
 from opsmith.model.trials import Trial, example_of, trials_of
 from opsmith.project.description import MODEL, Description
+from opsmith.rewrites.graphs import nodes
 
 
 class NotTimed(Exception):

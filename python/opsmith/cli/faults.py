@@ -46,7 +46,8 @@ def about_gap(gap: Gap) -> str:
 
 def about_run(verdict: Verdict) -> str:
     """Say what the program that ran right is like."""
-    listed = delegation_rows(verdict.delegation) if verdict.delegation else []
+    listed = [("Rewrote", ", ".join(verdict.rewritten))]
+    listed += delegation_rows(verdict.delegation) if verdict.delegation else []
     listed.append(("Noise", str(verdict.signal_to_noise or "").replace(", ", ",\n")))
     return rows([*listed, *(("Note", note) for note in verdict.notes)])
 

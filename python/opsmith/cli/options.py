@@ -47,9 +47,9 @@ def names_a_model(source: Path, options: Mapping[str, object]) -> bool:
     """Tell a model from a project, which refuses the options that only a model takes."""
     if not source.is_dir() and (is_model(source) or source.suffix == ".pte"):
         return True
-    if any(options.values()):
+    if any(options.values()) or options.get("seed") is not None:
         raise click.UsageError(
             "A project takes no option that is about loading or lowering a model. Its "
-            "opsmith.toml chooses the delegate, under [model]."
+            "opsmith.toml chooses the delegate and the seed, under [model]."
         )
     return False

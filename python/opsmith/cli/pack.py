@@ -41,6 +41,12 @@ from opsmith.project.description import DELEGATES
 @TRUST
 @DELEGATE
 @TIMEOUT
+@click.option(
+    "--seed",
+    type=int,
+    metavar="N",
+    help="Make a model's program draw the same random numbers after each loading.",
+)
 def pack(source: Path, out: Path, timeout: float | None, **options: Any) -> None:
     """Write a model, or a project's kernels and model, as a folder that builds with CMake alone.
 
@@ -66,6 +72,7 @@ def _pack_model(
     imports: tuple[str, ...],
     trust: bool,
     delegate: str | None,
+    seed: int | None,
 ) -> None:
     with refusing_bad_input():
         packed = pack_model(
@@ -75,6 +82,7 @@ def _pack_model(
             trust=trust,
             delegate=delegate or DELEGATES[0],
             timeout=timeout,
+            seed=seed,
             on_step=faults.progress(),
         )
     verdict = packed.verdict

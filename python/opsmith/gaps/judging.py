@@ -65,12 +65,12 @@ def as_shipped(
     examination = Examination.of(
         exported,
         runtime,
-        Recipe(request.delegate),
+        Recipe(request.delegate, seed=request.seed),
         request.timeout,
         on_step,
         why_unwritable,
     )
-    verdict = examination.verdict()
+    verdict = examination.verdict(rewrites_first=True)
     command = command_for(verdict.gaps)
     return dataclasses.replace(
         verdict, command=command

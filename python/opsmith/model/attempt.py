@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from opsmith.model.comparing import Difference, difference
+from opsmith.model.comparing import Difference, as_reals, difference
 from opsmith.model.delegation import Instruction, delegation_of, instructions_of
 from opsmith.model.files import ModelError, OutOfMemory
 from opsmith.model.messages import cause_of, is_out_of_memory, native_lines
@@ -160,8 +160,14 @@ def child(function: Callable[[], T], timeout: float = 0) -> Iterator[Child[T]]:
 
 def given_to(method: Method, inputs: Sequence[Any]) -> list[Any]:
     """Copy inputs into the layouts that the program declares."""
+
+    def given(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+        return laid_out(
+            as_reals(tensor) if len(order) > tensor.dim() else tensor, order
+        )
+
     return [
-        laid_out(value, declared.dim_order or ()) if torch.is_tensor(value) else value
+        given(value, declared.dim_order or ()) if torch.is_tensor(value) else value
         for value, declared in zip(inputs, method.inputs, strict=True)
     ]
 

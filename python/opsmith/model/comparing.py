@@ -148,6 +148,11 @@ def describe(
     )
 
 
+def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    """A rewritten model takes and returns complex numbers as pairs."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
@@ -157,7 +162,7 @@ def _pairs(
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     def tensor(value: Any) -> torch.Tensor:
         is_numeric = isinstance(value, torch.Tensor | int | float)
-        return torch.as_tensor(value if is_numeric else [])
+        return as_reals(torch.as_tensor(value if is_numeric else []))
 
     return [(tensor(a), tensor(b)) for a, b in zip(actual, expected, strict=True)]
 

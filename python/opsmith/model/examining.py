@@ -1,6 +1,7 @@
 """Judge a model by running it: its faults, and the ways out that made it right."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,16 +19,17 @@ from opsmith.model.locating import UNTRIED, Search, is_rounding
 from opsmith.model.messages import is_out_of_memory
 from opsmith.model.names.remedies import WhyUnwritable
 from opsmith.model.pieces import Steps
-from opsmith.model.places import Places, name_of
+from opsmith.model.places import Places, name_of, tensors_of
 from opsmith.model.plain import plain_model
 from opsmith.model.preload import warm_up
 from opsmith.model.recipe.lowering import Recipe
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.reference import Reference, is_random
 from opsmith.model.results import Gap, Remedy, Verdict
+from opsmith.model.rewriting import Rewriting, rewriting_for
 from opsmith.model.trials import BEYOND, ranges_of, reaches_maxima
 from opsmith.model.ways_out import NO_WAY_OUT, settings_of
 from opsmith.project.description import DEFAULT_TOLERANCE
+from opsmith.rewrites.graphs import nodes
 
 # A way out can bring another fault to light, which has its own.
 _ROUNDS = 6
@@ -37,6 +39,12 @@ _SECONDS_A_NODE, _SECONDS_A_GIGABYTE = 1, 600
 
 _ROUNDING = (
     "{} That is rounding, which grows through the model: each part is right on its own."
+)
+_WRONG_BY_VALUE = ("aten::remainder", "aten::pow", "aten::var", "aten::std")
+_SAFE_DTYPES = (torch.float32, torch.float64)
+_HIDDEN = (
+    "{} is right on these inputs, but ExecuTorch gets it wrong on others of this dtype. "
+    "`opsmith pack` and opsmith.rewrites.apply() route around it."
 )
 _RANDOM = (
     "The model draws random numbers, so its results cannot be compared. Every other step "
@@ -85,12 +93,17 @@ class Examination:
         )
         return cls(Reference(exported), recipe, explainer, limits, on_step)
 
-    def verdict(self) -> Verdict:
+    def verdict(self, rewrites_first: bool = False) -> Verdict:
+        """:param rewrites_first: Do not wait for a fault to show, as it may on other inputs."""
         warm_up()
         exported = self.reference.exported
         if gap := whole.training_gap(exported):
             self._gaps.append(gap)
             self.reference = Reference(whole.as_after_eval(exported))
+        rewritten: tuple[str, ...] = ()
+        if rewrites_first and (rewriting := self._rewriting):
+            self.recipe = rewriting.way.applied_to(self.recipe)
+            rewritten = tuple(sorted(rewriting.needs.rewrites))
         first = self._attempt("Lowering the model")
         done = self._without_whole_faults(self._without_lowering_faults(first))
         for _ in range(_ROUNDS):
@@ -107,6 +120,7 @@ class Examination:
             noise = signal_to_noise(
                 self.reference, self.right.trials[0], self.right.results[0]
             )
+        self._notes += self._hidden_faults()
         if exported.example_inputs is None:
             self._notes.append("The file has no example inputs, so they were made up.")
         if ranges_of(exported) and len({trial.label for trial in first.trials}) == 1:
@@ -120,7 +134,26 @@ class Examination:
             program.delegation if program else None,
             noise,
             settings_of(self.recipe),
+            rewritten=rewritten,
         )
+
+    @functools.cached_property
+    def _rewriting(self) -> Rewriting | None:
+        runnable = self.explainer.runtime.runnable
+        return rewriting_for(self.reference.exported, self.recipe, runnable)
+
+    def _hidden_faults(self) -> list[str]:
+        """Some kernels are wrong only for some values, which the example may not have."""
+        may_hide = {
+            name_of(node)
+            for node in nodes(self.reference.exported)
+            if name_of(node).startswith(_WRONG_BY_VALUE)
+            and any(t.dtype not in _SAFE_DTYPES for t in tensors_of(node))
+        }
+        if not may_hide or "workarounds" in self.recipe.rewrites or not self._rewriting:
+            return []
+        names = sorted(may_hide & self._rewriting.needs.rewrites.keys())
+        return [_HIDDEN.format(name) for name in names]
 
     def _attempt(self, doing: str) -> Attempt:
         self.on_step(doing)
@@ -235,7 +268,14 @@ class Examination:
                 if is_out_of_memory(error):
                     raise
                 return None
-            self._search = Search(steps, self.limits, self.on_step)
+            rewritten = self._rewriting.needs.rewrites if self._rewriting else {}
+            suspects = [
+                name
+                for name, own in rewritten.items()
+                if not self.recipe.rewrites
+                or any(r.startswith("kernels.") for r in own)
+            ]
+            self._search = Search(steps, self.limits, self.on_step, suspects)
         return self._search
 
     def _attempt_rest(self, search: Search, doing: str) -> Attempt | None:

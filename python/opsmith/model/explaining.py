@@ -19,12 +19,13 @@ from opsmith.model.names.calls import Call
 from opsmith.model.pieces import Piece, kind_of
 from opsmith.model.places import Places, name_of, spelled, tensors_of
 from opsmith.model.recipe.lowering import Recipe
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.reference import Reference
 from opsmith.model.results import Gap, Remedy
+from opsmith.model.rewriting import rewriting_for
 from opsmith.model.scripts import write_script
 from opsmith.model.trials import Trial, running_order
 from opsmith.model.ways_out import NO_WAY_OUT, WayOut, candidates
+from opsmith.rewrites.graphs import nodes
 
 _NO_DELEGATE = WayOut(
     Remedy("setting", "Lower it with no delegate, which is several times slower."),
@@ -59,11 +60,18 @@ class Explainer:
             lacking = self._lacking(self._calls_of(piece, is_delegated=True))
         around = [node for each in steps for node in search.steps.around(each)]
         ways = [way for group in lacking for way in self._keeping(group[0])]
+        rewriting = rewriting_for(piece.exported, recipe, self.runtime.runnable)
+        is_ready = bool(rewriting and rewriting.ready)
+        if rewriting and rewriting.way.applied_to(recipe) != recipe:
+            ways.append(rewriting.way)
         ways += candidates(around, recipe, list(dict.fromkeys(c.name for c in made)))
         ways += [_NO_DELEGATE] * (recipe.delegate != "none" and not lacking)
-        outcomes = search.outcomes([(steps, way.applied_to(recipe)) for way in ways])
-        tried = zip(ways, outcomes, strict=True)
-        way = next((w for w, f in tried if not f or is_rounding(f, steps)), None)
+        if rewriting and is_ready:  # It can be tried only once the kernels are built.
+            way: WayOut | None = rewriting.way
+        else:
+            outcomes = search.outcomes([(steps, w.applied_to(recipe)) for w in ways])
+            tried = zip(ways, outcomes, strict=True)
+            way = next((w for w, f in tried if not f or is_rounding(f, steps)), None)
 
         alike = [s for s in search.steps.all if kind_of(s) == kind_of(step)]
         problem = failure.problem
@@ -92,7 +100,7 @@ class Explainer:
                 problem=remedies.problem_of(call, self.runtime),
                 remedy=way.remedy if way else self._kernel_for(lacking),
             )
-        return Explained(gap, way, () if way else (kind_of(step),))
+        return Explained(gap, way, () if way and not is_ready else (kind_of(step),))
 
     def merged(self, faults: Sequence[Explained]) -> list[Explained]:
         """One operator that fails in one way is one fault, whatever its dtypes and ranks."""
@@ -129,7 +137,7 @@ class Explainer:
         """List the ways out that are about no one operator."""
         ways = candidates(list(nodes(exported)), recipe, ())
         general = [
-            w for w in ways if not w.settings.keys() & {"rewrite", "undelegated"}
+            w for w in ways if not w.settings.keys() & {"per_operator", "undelegated"}
         ]
         return general + [_NO_DELEGATE] * (recipe.delegate != "none")
 

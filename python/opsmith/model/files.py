@@ -72,6 +72,7 @@ class Request:
     delegate: str = DELEGATES[0]
     quick: bool = False
     timeout: float | None = None
+    seed: int | None = None
 
     @classmethod
     def of(
@@ -83,6 +84,7 @@ class Request:
         delegate: str = DELEGATES[0],
         quick: bool = False,
         timeout: float | None = None,
+        seed: int | None = None,
     ) -> "Request":
         """Refuse at once what can be refused without PyTorch."""
         path = Path(file).expanduser()
@@ -99,4 +101,4 @@ class Request:
         else:
             require_program(path)
         given = tuple(map(Path, libraries)), tuple(imports)
-        return cls(path, *given, trust, delegate, quick, timeout)
+        return cls(path, *given, trust, delegate, quick, timeout, seed)

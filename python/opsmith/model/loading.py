@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from opsmith._upstream.operators import all_schemas, find_operator_if_any
 from opsmith.build import load_library
 from opsmith.model.files import ModelError, OutOfMemory
 from opsmith.model.messages import cause_of, is_out_of_memory
-from opsmith.model.ready import ready_kernels
+from opsmith.model.ready import FOR_REWRITES, ready_kernels
 from opsmith.model.vetting.programs import vet_loaded, vet_stored
 from opsmith.model.vetting.refusal import IN_SCRIPT, Untrusted
 
@@ -26,6 +27,8 @@ WHEEL_MODULES = {
     "quantized_decomposed": "executorch.kernels.quantized",
     "llama": "executorch.extension.llm.custom_ops.custom_ops",
 }
+
+_DEFINITION = rb"""(?:custom_op|triton_op|define)\(\s*(?:\w+=)?["']%s\b"""
 
 
 class Runtime:
@@ -49,6 +52,15 @@ class Runtime:
         for module in self._imports:
             self._import_from_here(module)
         self.kernels = {kernel.name for kernel in executorch.registered_kernels()}
+        for name, ready in ready_kernels().items():
+            if name.startswith(FOR_REWRITES):
+                ready.define(name)
+
+    @property
+    def runnable(self) -> set[str]:
+        """The operators of the ready kernels that are loaded."""
+        loaded = {kernel.partition(".")[0] for kernel in self.kernels}
+        return {name for name in ready_kernels() if name.partition(".")[0] in loaded}
 
     def load(
         self, file: Path, trust: bool = False
@@ -104,12 +116,24 @@ class Runtime:
             # Most namespaces are named after their package, which may not be installed.
             with contextlib.suppress(Exception), captured_log():
                 if namespace not in sys.stdlib_module_names:
-                    importlib.import_module(self.definers[name])
-        if not find_operator_if_any(name) and (ready := ready_kernels().get(name)):
-            torch.library.define(name, ready.entry.schema.removeprefix(name))
-            torch.library.impl(name, "CPU", ready.module().reference)
-            torch.library.register_fake(name, ready.module().fake)
+                    self._import_definer(name)
+        if ready := ready_kernels().get(name):
+            ready.define(name)
         return bool(find_operator_if_any(name))
+
+    def _import_definer(self, name: str) -> None:
+        """A large package imports its modules late, so find those that spell the name."""
+        package = importlib.import_module(self.definers[name])
+        spelled = name.partition(".")[0].encode()
+        for folder in map(Path, getattr(package, "__path__", ())):
+            for file in sorted(folder.rglob("*.py")):
+                if find_operator_if_any(name):
+                    return
+                parts = file.relative_to(folder).with_suffix("").parts
+                if re.search(_DEFINITION % re.escape(spelled), file.read_bytes()):
+                    module = ".".join([package.__name__, *parts])
+                    self.definers[name] = module.removesuffix(".__init__")
+                    importlib.import_module(self.definers[name])
 
     def _load(
         self, stored: archive.StoredProgram, trust: bool

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from torch.fx import Node
@@ -34,8 +34,14 @@ class Culprit:
 
 class Search:
     def __init__(
-        self, steps: Steps, limits: Limits, on_step: Callable[[str], None]
+        self,
+        steps: Steps,
+        limits: Limits,
+        on_step: Callable[[str], None],
+        suspects: Collection[str] = (),
     ) -> None:
+        """:param suspects: Operators to try first."""
+        self._suspects = set(suspects)
         self.steps, self._limits, self._on_step = steps, limits, on_step
         #: The kinds of call that are left out, since one of them was found at fault.
         self.guilty: set[object] = set()
@@ -142,7 +148,9 @@ class Search:
             [step]
             for step in _firsts(self.innocent(steps))
             if name_of(step).partition("::")[2].partition(".")[0] in words
+            or name_of(step) in self._suspects
         ]
+        self._suspects -= {name_of(step) for (step,) in named[:_MOST_SUSPECTS]}
         self._try_each(named[:_MOST_SUSPECTS])
 
     def _narrow(self, steps: list[Node], failure: Failure) -> None:

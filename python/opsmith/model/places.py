@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from opsmith._upstream import archive
 from opsmith._upstream.operators import is_operator, operator_name, unwrapped
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.pte.reading import layout_name
+from opsmith.rewrites.graphs import nodes
 
 _FRAME = re.compile(r'File "([^<].*?)", line (\d+)')
 _MOST_TENSORS = 6

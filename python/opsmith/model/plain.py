@@ -10,6 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 from opsmith._upstream import archive
 from opsmith._upstream.log import captured_log
 from opsmith._upstream.sizes import size_range
+from opsmith.model.comparing import as_reals
 from opsmith.model.files import ModelError
 from opsmith.model.messages import cause_of
 from opsmith.model.places import tensors_of
@@ -34,7 +35,7 @@ def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainM
         )
     given = filter(torch.is_tensor, archive.leaves(exported.example_inputs))
     tensors = tuple(
-        t.detach().clone(memory_format=torch.contiguous_format) for t in given
+        as_reals(t.detach()).clone(memory_format=torch.contiguous_format) for t in given
     )
     values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
     traced = (values.get(str(name)) for name in exported.graph_signature.user_inputs)
@@ -70,16 +71,30 @@ def _flat(exported: torch.export.ExportedProgram) -> GraphModule:
     module, graph = exported.module(check_guards=False), Graph()
     given = iter(archive.leaves(exported.example_inputs))
     copies: dict[Node, Any] = {}
+    pairs: list[Node] = []
+
+    def real(node: Node) -> Any:
+        if not tensors_of(node)[0].is_complex():
+            return copies[node]
+        plain = graph.call_function(torch.resolve_conj, (copies[node],))
+        return graph.call_function(torch.view_as_real, (plain,))
+
     for node in module.graph.nodes:
+        while pairs and node.op != "placeholder":
+            number = pairs.pop()
+            copies[number] = graph.call_function(
+                torch.view_as_complex, (copies[number],)
+            )
         if node.op == "placeholder":
             value = next(given)
             copies[node] = (
                 graph.placeholder(node.name) if torch.is_tensor(value) else value
             )
+            if torch.is_tensor(value) and value.is_complex():
+                pairs.append(node)
         elif node.op == "output":
-            graph.output(
-                tuple(copies[n] for n in archive.leaves(node.args) if tensors_of(n))
-            )
+            results = [n for n in archive.leaves(node.args) if tensors_of(n)]
+            graph.output(tuple(map(real, results)))
         else:
             copies[node] = graph.node_copy(node, copies.__getitem__)
     return GraphModule(module, graph)

@@ -4,7 +4,7 @@ import torch
 from torch.fx import Node
 
 from opsmith.model.places import name_of
-from opsmith.model.recipe.rewrites import nodes
+from opsmith.rewrites.graphs import nodes
 
 NAMESPACES = ("quantized_decomposed", "torchao")
 

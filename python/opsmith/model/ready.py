@@ -11,11 +11,17 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import torch
+
+from opsmith._upstream.operators import find_operator_if_any
 from opsmith.project.entry import Entry
 from opsmith.project.reading import read_project
 from opsmith.system.paths import cpp_dir
 
 PACKAGE = "ready_ops"
+
+#: The namespace of the operators that only rewrites call.
+FOR_REWRITES = "opsmith_ready::"
 
 _ALIAS = "opsmith_ready_references"
 
@@ -46,6 +52,13 @@ class ReadyKernel:
     def python(self) -> str:
         file = cpp_dir("kernels") / self.record["check"]["files"]["fake"]
         return str(file.read_text(encoding="utf-8"))
+
+    def define(self, name: str) -> None:
+        """Let its reference stand in for an operator that nothing else has defined."""
+        if not find_operator_if_any(name):
+            torch.library.define(name, self.entry.schema.removeprefix(name))
+            torch.library.impl(name, "CPU", self.module().reference)
+            torch.library.register_fake(name, self.module().fake)
 
     def module(self) -> ModuleType:
         """Import its reference, without the package's __init__, which loads a library."""

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from opsmith._upstream import archive
 from opsmith.model import quantization
 from opsmith.model.places import name_of, operator_of, tensors_of
-from opsmith.model.recipe.rewrites import nodes
+from opsmith.rewrites.graphs import nodes
 
 # How far another right kernel's float32 result may be, in units of the last place.
 _FLOAT32_ULPS = 8

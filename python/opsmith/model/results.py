@@ -118,6 +118,8 @@ class Verdict:
     command: str = ""
     #: For a ``.pte`` file, its methods and what is missing to run them.
     program: Inspection | None = None
+    #: The operators that were rewritten before the model was tried, as `pack` does.
+    rewritten: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

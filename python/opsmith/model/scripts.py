@@ -11,7 +11,7 @@ import torch
 
 from opsmith._upstream.tracing import PYTREE
 from opsmith.model.pieces import Piece
-from opsmith.model.recipe.rewrites import nodes
+from opsmith.rewrites.graphs import nodes
 from opsmith.system.paths import cache_dir, remove_unused
 
 _KEPT_DAYS = 7

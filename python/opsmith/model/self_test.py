@@ -11,7 +11,7 @@ import torch
 from opsmith._upstream.executorch import wheel_library_with
 from opsmith._upstream.operators import DTYPES_BY_NUMBER
 from opsmith.model.attempt import Attempt
-from opsmith.model.comparing import allowed_noise, signal_to_noise
+from opsmith.model.comparing import allowed_noise, as_reals, signal_to_noise
 from opsmith.model.reference import Reference
 from opsmith.pte import Method, Value
 
@@ -82,6 +82,7 @@ def _stored(role: str, position: int, value: Any, declared: Value, folder: Path)
         kind = type(value).__name__ if is_number else "none"
         return f"{role} {position} {kind} {value + 0 if is_number else ''}"
     order = declared.dim_order or ()
+    value = as_reals(value) if len(order) > value.dim() else value
     memory = value.detach().permute(order).contiguous().flatten().view(torch.uint8)
     memory.numpy().tofile(folder / f"{role}_{position}.bin")
     words = (DTYPES_BY_NUMBER.index(value.dtype), value.dim(), *value.shape, *order)

@@ -51,7 +51,11 @@ def candidates(
 def settings_of(recipe: Recipe) -> dict[str, Any]:
     """Return where a recipe departs from a project's usual one, but for what it omits."""
     usual = asdict(Recipe())
-    return {key: v for key, v in asdict(recipe).items() if v and v != usual[key]}
+    return {
+        key: v
+        for key, v in asdict(recipe).items()
+        if (v or key == "seed") and v != usual[key]
+    }
 
 
 def decomposing(name: str, within: str = "") -> WayOut:
@@ -61,7 +65,7 @@ def decomposing(name: str, within: str = "") -> WayOut:
         "decomposition",
         f"Decompose it before lowering: exported{first}.run_decompositions("
         f"torch._decomp.get_decompositions([{OperatorName.parse(name).in_python}])).",
-        rewrite=dict.fromkeys(filter(None, [within, name]), "decompose"),
+        per_operator=dict.fromkeys(filter(None, [within, name]), "decompose"),
     )
 
 
@@ -75,6 +79,12 @@ def _candidates(
     if any(map(quantization.is_part, nodes)):
         yield from _for_quantized(has_halves)
     if not all(map(_is_contiguous, tensors)):
+        if len(names) == 1:
+            yield _way(
+                "rewrite",
+                "Give this call its tensors in the usual layout, with x.contiguous().",
+                per_operator={names[0]: "contiguous"},
+            )
         yield _way(
             "rewrite",
             "Compute in the usual layout: start forward() with x.contiguous(), and keep the "
@@ -85,21 +95,8 @@ def _candidates(
         yield _way(
             "rewrite",
             "Compute it in float32, and convert the result back.",
-            rewrite={names[0]: "float32"},
+            per_operator={names[0]: "float32"},
         )
-    if "aten::abs" in names and any(tensor.is_complex() for tensor in tensors):
-        yield _way(
-            "rewrite",
-            "Use real numbers: the magnitude of a + bi is (a * a + b * b).sqrt().",
-            rewrite={"aten::abs": "reals"},
-        )
-    for name in names:
-        if name.startswith("aten::remainder"):
-            yield _way(
-                "rewrite",
-                "Take r = fmod(a, b), and add b where r is not 0 and has the other sign.",
-                rewrite={name: "floored"},
-            )
     if recipe.delegate == "none":
         yield _way("delegate", XNNPACK, delegate="xnnpack")
     elif taken := sorted(

@@ -10,10 +10,10 @@ from torch.fx import GraphModule, Node
 from opsmith.model.attempt import Attempt, Failure
 from opsmith.model.comparing import difference
 from opsmith.model.places import Places, name_of, operator_of
-from opsmith.model.recipe.rewrites import find_operator, nodes
 from opsmith.model.reference import Reference, Run, arguments_of, is_random
 from opsmith.model.results import Gap, Remedy
 from opsmith.model.trials import Trial, example_of, ranges_of, traced_inputs
+from opsmith.rewrites.graphs import find_operator, nodes
 
 aten = torch.ops.aten
 

@@ -44,6 +44,7 @@ def pack_model(
     trust: bool = False,
     delegate: str = DELEGATES[0],
     timeout: float | None = None,
+    seed: int | None = None,
     on_step: Callable[[str], None] = lambda _: None,
 ) -> PackedModel:
     """Inspect a model, apply the ways out, and write ``out``, whole or not at all.
@@ -51,12 +52,13 @@ def pack_model(
     The options are those of :func:`~opsmith.gaps.inspect_model`.
 
     :param out: A folder that is new or empty.
+    :param seed: Makes the program draw the same random numbers after each loading.
     :raises PackError: ``out`` is unusable, or the folder fails its self-test.
     :raises ModelError: The file is missing or damaged or could run code, or the model fails.
     """
     if not is_model(model):
         require_archive(Path(model))
-    request = Request.of(model, (), imports, trust, delegate, False, timeout)
+    request = Request.of(model, (), imports, trust, delegate, False, timeout, seed)
     try:
         return _pack(request, Path(out).expanduser(), on_step)
     except ScaffoldError as error:

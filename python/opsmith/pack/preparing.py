@@ -11,25 +11,22 @@ from opsmith.model.loading import Runtime
 from opsmith.model.results import Verdict
 from opsmith.model.self_test import keep_model
 from opsmith.pack.packing import PackError
-from opsmith.scaffold import new_project_for
+from opsmith.scaffold.for_model.studying import study
+from opsmith.scaffold.for_model.writing import write_project
 
 
 def prepare(
     request: Request, kept: Path, project: Path, on_step: Callable[[str], None]
 ) -> Verdict:
-    verdict, examination = as_shipped(request, Runtime((), request.imports), on_step)
+    runtime = Runtime((), request.imports)
+    verdict, examination = as_shipped(request, runtime, on_step)
     if verdict.command != "pack" or not examination:
         return verdict
     if not (right := examination.right):
-        made = new_project_for(
-            project,
-            request.file,
-            request.imports,
-            trust=request.trust,
-            delegate=request.delegate,
-            on_step=on_step,
-        )
-        return dataclasses.replace(verdict, notes=made.notes)
+        file, recipe = request.file, examination.recipe
+        found = study(file, runtime, request.trust, recipe, on_step, (), verdict)
+        write_project(project, found, runtime)
+        return dataclasses.replace(verdict, notes=tuple(found.notes))
     assert right.program
     for kernel in right.program.method.operators:
         if not executorch.is_linkable(kernel):

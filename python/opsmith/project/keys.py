@@ -8,9 +8,11 @@ from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as schemas
 
 from opsmith.project.description import DELEGATES, FORMAT
+from opsmith.system.paths import REWRITES_DIR
 
 MAX_OPERATORS = 200
-REWRITES = ("decompose", "float32", "reals", "floored")
+FAMILIES = tuple(file.stem for file in sorted(REWRITES_DIR.glob("families/[!_]*.py")))
+EDITS = ("decompose", "float32", "contiguous")
 SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),
     *("strides", "alignment", "aliasing", "dtypes"),
@@ -96,9 +98,14 @@ _TOP = {
         {
             "tolerance": _TOLERANCE,
             "delegate": _one_of(DELEGATES),
-            "rewrite": must(
-                f"be a table from operators' names to {' or '.join(REWRITES)}",
-                schemas.dict_schema(OPERATOR_NAME, _one_of(REWRITES)),
+            "rewrites": must(
+                f"be a list of some of {', '.join(FAMILIES)}",
+                schemas.list_schema(_one_of(FAMILIES)),
+            ),
+            "seed": must("be a whole number", schemas.int_schema()),
+            "per_operator": must(
+                f"be a table from operators' names to {' or '.join(EDITS)}",
+                schemas.dict_schema(OPERATOR_NAME, _one_of(EDITS)),
             ),
         }
         | dict.fromkeys(("undelegated", "keep"), _OPERATOR_NAMES)

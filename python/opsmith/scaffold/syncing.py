@@ -75,7 +75,13 @@ def plan_sync(
             _require_free_name(blueprint)
             plan.notes += blueprint.notes
 
-    renderer = Renderer(plan.blueprints, package, project.recipe)
+    settings = project.recipe
+    if "rewrites" in settings:  # None may take the place of the project's own kernel.
+        own = (str(blueprint.public) for blueprint in plan.blueprints)
+        settings["keep"] = sorted(
+            {*settings.get("keep", ()), *(n for n in own if n.startswith("aten::"))}
+        )
+    renderer = Renderer(plan.blueprints, package, settings)
     current = {name: files.digest(name) for name in renderer.drafts}
     needed = {b.file(role) for b in plan.blueprints for role in ("kernel", "reference")}
     needed |= {f"{package}/__init__.py", "CMakeLists.txt"}

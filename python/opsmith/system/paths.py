@@ -8,6 +8,9 @@ from pathlib import Path
 
 from opsmith.errors import OpsmithError
 
+#: Those who only name or copy its files need not import PyTorch.
+REWRITES_DIR = Path(__file__).resolve().parents[1] / "rewrites"
+
 
 def cpp_dir(project: str) -> Path:
     """Return the folder of a bundled C++ project, such as ``"template"``."""

@@ -8,4 +8,20 @@ target_sources(ready_ops_core PRIVATE
   generated/bindings/searchsorted_scalar_instances.cpp
   generated/bindings/nms_instances.cpp
   generated/bindings/roi_align_instances.cpp
+  core/rfft.cpp
+  core/irfft.cpp
+  core/fft.cpp
+  core/rotate.cpp
+  generated/bindings/grouped_linear_instances.cpp
+  core/cumprod.cpp
+  generated/bindings/cummax_instances.cpp
+  generated/bindings/order_statistic_instances.cpp
+  core/histc.cpp
+  core/bincount.cpp
+  core/index_reduce.cpp
+  generated/bindings/lu_instances.cpp
+  generated/bindings/solve_triangular_instances.cpp
+  generated/bindings/cholesky_instances.cpp
+  generated/bindings/qr_instances.cpp
+  core/singular_vectors.cpp
 )

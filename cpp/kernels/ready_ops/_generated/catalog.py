@@ -7,11 +7,27 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..operators import bincount as bincount_module
+from ..operators import cholesky as cholesky_module
+from ..operators import cummax as cummax_module
+from ..operators import cumprod as cumprod_module
+from ..operators import fft as fft_module
+from ..operators import grouped_linear as grouped_linear_module
+from ..operators import histc as histc_module
+from ..operators import index_reduce as index_reduce_module
+from ..operators import irfft as irfft_module
+from ..operators import lu as lu_module
 from ..operators import nms as nms_module
+from ..operators import order_statistic as order_statistic_module
+from ..operators import qr as qr_module
+from ..operators import rfft as rfft_module
 from ..operators import roi_align as roi_align_module
+from ..operators import rotate as rotate_module
 from ..operators import scatter_reduce_two as scatter_reduce_two_module
 from ..operators import searchsorted_scalar as searchsorted_scalar_module
 from ..operators import searchsorted_tensor as searchsorted_tensor_module
+from ..operators import singular_vectors as singular_vectors_module
+from ..operators import solve_triangular as solve_triangular_module
 from ..operators import sort as sort_module
 from ..operators import sort_stable as sort_stable_module
 
@@ -73,6 +89,118 @@ def operators() -> list[Operator]:
             torch.ops.ready_ops.roi_align.default,
             roi_align_module.reference,
             roi_align_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.rfft.default,
+            rfft_module.reference,
+            rfft_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.irfft.default,
+            irfft_module.reference,
+            irfft_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.fft.default,
+            fft_module.reference,
+            fft_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.rotate.default,
+            rotate_module.reference,
+            rotate_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.grouped_linear.default,
+            grouped_linear_module.reference,
+            grouped_linear_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.cumprod.default,
+            cumprod_module.reference,
+            cumprod_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.cummax.default,
+            cummax_module.reference,
+            cummax_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.order_statistic.default,
+            order_statistic_module.reference,
+            order_statistic_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.histc.default,
+            histc_module.reference,
+            histc_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.bincount.default,
+            bincount_module.reference,
+            bincount_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.index_reduce.default,
+            index_reduce_module.reference,
+            index_reduce_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.lu.default,
+            lu_module.reference,
+            lu_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.solve_triangular.default,
+            solve_triangular_module.reference,
+            solve_triangular_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.cholesky.default,
+            cholesky_module.reference,
+            cholesky_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.qr.default,
+            qr_module.reference,
+            qr_module.samples,
+            has_fake_kernel=False,
+            has_executorch_kernel=True,
+        ),
+        Operator(
+            torch.ops.ready_ops.singular_vectors.default,
+            singular_vectors_module.reference,
+            singular_vectors_module.samples,
             has_fake_kernel=False,
             has_executorch_kernel=True,
         ),

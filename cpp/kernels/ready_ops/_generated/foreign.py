@@ -9,8 +9,24 @@ from types import ModuleType
 
 import torch
 
+from ..operators import bincount as bincount_module
+from ..operators import cholesky as cholesky_module
+from ..operators import cummax as cummax_module
+from ..operators import cumprod as cumprod_module
+from ..operators import fft as fft_module
+from ..operators import grouped_linear as grouped_linear_module
+from ..operators import histc as histc_module
+from ..operators import index_reduce as index_reduce_module
+from ..operators import irfft as irfft_module
+from ..operators import lu as lu_module
 from ..operators import nms as nms_module
+from ..operators import order_statistic as order_statistic_module
+from ..operators import qr as qr_module
+from ..operators import rfft as rfft_module
 from ..operators import roi_align as roi_align_module
+from ..operators import rotate as rotate_module
+from ..operators import singular_vectors as singular_vectors_module
+from ..operators import solve_triangular as solve_triangular_module
 
 
 def _is_defined(name: str) -> bool:
@@ -50,4 +66,100 @@ adopt(
     "torchvision::roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
     "torchvision::roi_align.out(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, *, Tensor(a!) out) -> Tensor(a!)",
     roi_align_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::rfft(Tensor signal) -> (Tensor real, Tensor imag)",
+    "opsmith_ready::rfft.out(Tensor signal, *, Tensor(a!) real, Tensor(b!) imag) -> (Tensor(a!), Tensor(b!))",
+    rfft_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::irfft(Tensor real, Tensor imag, SymInt length) -> Tensor",
+    "opsmith_ready::irfft.out(Tensor real, Tensor imag, SymInt length, *, Tensor(a!) out) -> Tensor(a!)",
+    irfft_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::fft(Tensor real, Tensor imag, int dim) -> (Tensor out_real, Tensor out_imag)",
+    "opsmith_ready::fft.out(Tensor real, Tensor imag, int dim, *, Tensor(a!) out_real, Tensor(b!) out_imag) -> (Tensor(a!), Tensor(b!))",
+    fft_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::rotate(Tensor pairs, Tensor real, Tensor imag) -> Tensor",
+    "opsmith_ready::rotate.out(Tensor pairs, Tensor real, Tensor imag, *, Tensor(a!) out) -> Tensor(a!)",
+    rotate_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::grouped_linear(Tensor rows, Tensor weights, Tensor ends) -> Tensor",
+    "opsmith_ready::grouped_linear.out(Tensor rows, Tensor weights, Tensor ends, *, Tensor(a!) out) -> Tensor(a!)",
+    grouped_linear_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::cumprod(Tensor lines) -> Tensor",
+    "opsmith_ready::cumprod.out(Tensor lines, *, Tensor(a!) out) -> Tensor(a!)",
+    cumprod_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::cummax(Tensor lines, bool least) -> (Tensor values, Tensor indices)",
+    "opsmith_ready::cummax.out(Tensor lines, bool least, *, Tensor(a!) values, Tensor(b!) indices) -> (Tensor(a!), Tensor(b!))",
+    cummax_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::order_statistic(Tensor lines, SymInt? rank, bool skips_nan) -> (Tensor values, Tensor indices)",
+    "opsmith_ready::order_statistic.out(Tensor lines, SymInt? rank, bool skips_nan, *, Tensor(a!) values, Tensor(b!) indices) -> (Tensor(a!), Tensor(b!))",
+    order_statistic_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::histc(Tensor values, int bins, float low, float high) -> Tensor",
+    "opsmith_ready::histc.out(Tensor values, int bins, float low, float high, *, Tensor(a!) out) -> Tensor(a!)",
+    histc_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::bincount(Tensor values, SymInt least, int most) -> Tensor",
+    "opsmith_ready::bincount.out(Tensor values, SymInt least, int most, *, Tensor(a!) out) -> Tensor(a!)",
+    bincount_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::index_reduce(Tensor rows, Tensor index, Tensor source, str reduce, bool include_self) -> Tensor",
+    "opsmith_ready::index_reduce.out(Tensor rows, Tensor index, Tensor source, str reduce, bool include_self, *, Tensor(a!) out) -> Tensor(a!)",
+    index_reduce_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::lu(Tensor matrices) -> (Tensor factors, Tensor pivots)",
+    "opsmith_ready::lu.out(Tensor matrices, *, Tensor(a!) factors, Tensor(b!) pivots) -> (Tensor(a!), Tensor(b!))",
+    lu_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::solve_triangular(Tensor matrices, Tensor sides, Tensor? pivots, bool upper, bool unit) -> Tensor",
+    "opsmith_ready::solve_triangular.out(Tensor matrices, Tensor sides, Tensor? pivots, bool upper, bool unit, *, Tensor(a!) out) -> Tensor(a!)",
+    solve_triangular_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::cholesky(Tensor matrices) -> Tensor",
+    "opsmith_ready::cholesky.out(Tensor matrices, *, Tensor(a!) out) -> Tensor(a!)",
+    cholesky_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::qr(Tensor matrices, bool complete) -> (Tensor q, Tensor r)",
+    "opsmith_ready::qr.out(Tensor matrices, bool complete, *, Tensor(a!) q, Tensor(b!) r) -> (Tensor(a!), Tensor(b!))",
+    qr_module,
+)
+adopt(
+    "opsmith",
+    "opsmith_ready::singular_vectors(Tensor matrices) -> Tensor",
+    "opsmith_ready::singular_vectors.out(Tensor matrices, *, Tensor(a!) out) -> Tensor(a!)",
+    singular_vectors_module,
 )

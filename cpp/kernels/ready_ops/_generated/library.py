@@ -43,15 +43,47 @@ searchsorted_tensor = torch.ops.aten.searchsorted.Tensor
 searchsorted_scalar = torch.ops.aten.searchsorted.Scalar
 nms = torch.ops.torchvision.nms.default
 roi_align = torch.ops.torchvision.roi_align.default
+rfft = torch.ops.opsmith_ready.rfft.default
+irfft = torch.ops.opsmith_ready.irfft.default
+fft = torch.ops.opsmith_ready.fft.default
+rotate = torch.ops.opsmith_ready.rotate.default
+grouped_linear = torch.ops.opsmith_ready.grouped_linear.default
+cumprod = torch.ops.opsmith_ready.cumprod.default
+cummax = torch.ops.opsmith_ready.cummax.default
+order_statistic = torch.ops.opsmith_ready.order_statistic.default
+histc = torch.ops.opsmith_ready.histc.default
+bincount = torch.ops.opsmith_ready.bincount.default
+index_reduce = torch.ops.opsmith_ready.index_reduce.default
+lu = torch.ops.opsmith_ready.lu.default
+solve_triangular = torch.ops.opsmith_ready.solve_triangular.default
+cholesky = torch.ops.opsmith_ready.cholesky.default
+qr = torch.ops.opsmith_ready.qr.default
+singular_vectors = torch.ops.opsmith_ready.singular_vectors.default
 
 __all__ = [
+    "bincount",
+    "cholesky",
+    "cummax",
+    "cumprod",
+    "fft",
+    "grouped_linear",
+    "histc",
+    "index_reduce",
+    "irfft",
     "library_path",
     "load_executorch_kernels",
+    "lu",
     "nms",
+    "order_statistic",
+    "qr",
+    "rfft",
     "roi_align",
+    "rotate",
     "scatter_reduce_two",
     "searchsorted_scalar",
     "searchsorted_tensor",
+    "singular_vectors",
+    "solve_triangular",
     "sort",
     "sort_stable",
 ]

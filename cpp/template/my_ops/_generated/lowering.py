@@ -17,8 +17,8 @@ from executorch.exir import (
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch.export import ExportedProgram
 
-from . import rewrites
-from .partitioning import AcyclicPartitioner
+from . import edits
+from .partitioning import AcyclicPartitioner, LeanPartitioner
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,12 @@ class Recipe:
     undelegated: Sequence[str] = ()
     #: Operators outside core ATen that lowering keeps whole.
     keep: Sequence[str] = ()
-    #: For an operator, the name of its rewrite.
-    rewrite: Mapping[str, str] = field(default_factory=dict)
+    #: The families of rewrites to use.
+    rewrites: Sequence[str] = ()
+    #: Of the program's random numbers. Without it they differ after each loading.
+    seed: int | None = None
+    #: For an operator, the name of the edit that each of its calls gets.
+    per_operator: Mapping[str, str] = field(default_factory=dict)
     contiguous: bool = False
     float32: bool = False
     fuse_quantization: bool = False
@@ -55,18 +59,26 @@ class Recipe:
         return edge.to_executorch(self.backend_config())
 
     def kept(self) -> list[Any]:
-        return [rewrites.find_operator(name) for name in self.keep]
+        return edits.operators(self.keep)
 
     def prepared(self, exported: ExportedProgram) -> ExportedProgram:
         """Return the model after the recipe's rewrites."""
-        if self.fuse_quantization or "quantized_decomposed" in _namespaces(exported):
+        if self.fuse_quantization or "quantized_decomposed" in edits.namespaces(
+            exported
+        ):
             # It defines the out variants of what the delegate does not take.
             importlib.import_module("executorch.kernels.quantized")
         if self.detached:
-            rewrites.detach_buffers(exported)
-        edits = [rewrites.make_contiguous] * self.contiguous
-        edits += [rewrites.make_float32] * self.float32
-        return rewrites.rewritten(exported, edits, self.rewrite)
+            edits.detach_buffers(exported)
+        if self.rewrites or self.seed is not None:
+            from .rewrites.applying import apply
+
+            exported = apply(
+                exported, keep=self.keep, seed=self.seed, families=self.rewrites
+            )
+        whole = [edits.make_contiguous] * self.contiguous
+        whole += [edits.make_float32] * self.float32
+        return edits.edited(exported, whole, self.per_operator)
 
     def partitioners(self, exported: ExportedProgram) -> list[Any]:
         if self.delegate == "none":
@@ -78,7 +90,7 @@ class Recipe:
             if config.target_name.partition(".")[0] not in left
         ]
         partitioner = AcyclicPartitioner if self.acyclic else xnnpack.XnnpackPartitioner
-        return [partitioner(configs)]
+        return [(LeanPartitioner if self.rewrites else partitioner)(configs)]
 
     def backend_config(self) -> Any:
         return ExecutorchBackendConfig(
@@ -103,7 +115,3 @@ def smallest_shapes(exported: ExportedProgram) -> dict[str, list[int]]:
         for position, value in enumerate(inputs)
         if isinstance(value, torch.Tensor) and value.dim()
     }
-
-
-def _namespaces(exported: ExportedProgram) -> set[str]:
-    return {getattr(node.target, "namespace", "") for node in rewrites.nodes(exported)}

@@ -42,6 +42,9 @@ def with_way_out(subject: Subject, verdict: Verdict) -> Fault | None:
     keys = {key: value for key, value in recipe.items() if own.get(key) != value}
     if not keys or not (gaps := faults_in(verdict)):
         return None
+    if "kernels" in keys.get("rewrites", ()):
+        fix = "Save the exported model, and run `opsmith sync --for` on it to get the kernels."
+        return as_fault(gaps[0], "description", fix)
     table = tomlkit.inline_table()
     table.update(keys)
     gap = next(

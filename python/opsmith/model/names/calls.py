@@ -25,9 +25,9 @@ from opsmith.model.files import ModelError
 from opsmith.model.loading import Runtime
 from opsmith.model.messages import cause_of
 from opsmith.model.places import Places, operator_of
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.pte.needs import compare_with_runtime
 from opsmith.pte.reading import parse_methods, read_whole
+from opsmith.rewrites.graphs import nodes
 
 
 @dataclass(frozen=True)

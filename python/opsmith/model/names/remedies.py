@@ -15,7 +15,9 @@ from opsmith.model.loading import Runtime
 from opsmith.model.names.calls import Call, in_model, is_outside_core, lacking
 from opsmith.model.places import spelled
 from opsmith.model.ready import ReadyKernel, ready_kernels
+from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.results import Gap, Remedy
+from opsmith.model.rewriting import rewriting_for
 from opsmith.model.ways_out import XNNPACK, decomposing
 from opsmith.project.operator import OperatorName
 
@@ -120,6 +122,8 @@ def _cheapest(
         return new_kernel(calls, lambda _: "")
     kinds = list({str(call.dtypes): call for call in calls}.values())
     if first.operator:
+        if remedy := _by_rewrites(kinds, runtime):
+            return remedy
         table = executorch.decompositions(first.operator)
         if table and all(_lowers(call, runtime, table) for call in kinds):
             return decomposing(first.name).remedy
@@ -128,14 +132,27 @@ def _cheapest(
     return new_kernel(calls, why_unwritable)
 
 
-def _lowers(call: Call, runtime: Runtime, table: dict[Any, Any] | None) -> bool:
-    """Try one call alone, decomposed by ``table`` or else with the delegate."""
+def _by_rewrites(kinds: list[Call], runtime: Runtime) -> Remedy | None:
+    with contextlib.suppress(Exception), captured_log():
+        found = [rewriting_for(_alone(c), Recipe(), runtime.runnable) for c in kinds]
+        remedies = [each.way.remedy for each in found if each]
+        if len(remedies) == len(kinds):
+            return max(remedies, key=lambda remedy: remedy.kind == "ready")
+    return None
+
+
+def _alone(call: Call) -> torch.export.ExportedProgram:
     tensors = [
         torch.empty([_example(size) for size in tensor.shape], dtype=tensor.dtype)
         for tensor in filter(torch.is_tensor, archive.leaves(call.arguments))
     ]
+    return torch.export.export(_OneCall(call), (tensors,))
+
+
+def _lowers(call: Call, runtime: Runtime, table: dict[Any, Any] | None) -> bool:
+    """Try one call alone, decomposed by ``table`` or else with the delegate."""
     with contextlib.suppress(Exception), captured_log():
-        exported = torch.export.export(_OneCall(call), (tensors,))
+        exported = _alone(call)
         exported = exported.run_decompositions(table) if table else exported
         edge = executorch.edge_program(exported, delegated=not table)
         return not lacking(in_model(exported, edge), runtime)

@@ -1,9 +1,11 @@
-"""XNNPACK's partitioner, without the partitions that wait for each other."""
+"""XNNPACK's partitioner, without partitions that wait for each other or only copy."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import networkx
+import torch
+from executorch.backends.transforms.utils import is_param_node
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -29,6 +31,32 @@ class AcyclicPartitioner(XnnpackPartitioner):  # type: ignore[misc]
         if len(groups) == len(usual):
             return usual
         return [Partition(at, nodes) for at, nodes in enumerate(groups)]
+
+
+class LeanPartitioner(AcyclicPartitioner):
+    """A view at a partition's edge is left out: XNNPACK would copy, and ExecuTorch does not.
+
+    Rewrites put many views around the calls that XNNPACK does not take.
+    """
+
+    def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
+        kept = []
+        for partition in super().generate_partitions(ep):
+            inside = dict.fromkeys(partition.nodes)
+            while outer := [n for n in inside if _is_outer_view(n, inside, ep)]:
+                inside = {node: None for node in inside if node not in outer}
+            if any(node.op == "call_function" for node in inside):
+                kept.append(Partition(len(kept), inside))
+        return kept
+
+
+def _is_outer_view(node: Node, inside: Collection[Node], ep: ExportedProgram) -> bool:
+    if getattr(node.target, "__name__", "") != "aten.view_copy.default":
+        return False
+    source = node.all_input_nodes[0]
+    if is_param_node(ep, source) or source.meta["val"].dtype != torch.float32:
+        return False
+    return source not in inside or not any(user in inside for user in node.users)
 
 
 def _in_cycles(graph: Any, groups: Iterable[Collection[Node]]) -> list[int]:

@@ -14,11 +14,11 @@ from opsmith._upstream.operators import PYTORCH_NAMESPACES
 from opsmith.model.loading import WHEEL_MODULES, Runtime
 from opsmith.model.names import calls, remedies
 from opsmith.model.places import name_of
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.project import names
 from opsmith.project.contents import backup_name, read_if_any
 from opsmith.project.entry import Entry
 from opsmith.project.lock import content_digest, is_first_draft
+from opsmith.rewrites.graphs import nodes
 from opsmith.scaffold.files import formatted
 from opsmith.scaffold.for_model.entries import entry_for
 from opsmith.scaffold.for_model.studying import Group, Study

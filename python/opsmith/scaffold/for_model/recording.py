@@ -10,7 +10,7 @@ from opsmith._upstream import archive
 from opsmith.model.files import ModelError
 from opsmith.model.messages import cause_of
 from opsmith.model.names.calls import Call, by_name
-from opsmith.model.recipe.rewrites import nodes
+from opsmith.rewrites.graphs import nodes
 
 _SORTS = {
     torch.ops.aten.sort.default: torch.ops.aten.sort.stable,

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from opsmith import rewrites
 from opsmith._upstream import executorch
 from opsmith.model import quantization
 from opsmith.model.examining import Examination
@@ -15,8 +16,9 @@ from opsmith.model.names import calls, remedies
 from opsmith.model.places import name_of, tensors_of
 from opsmith.model.plain import PlainModel, plain_model
 from opsmith.model.recipe.lowering import Recipe
-from opsmith.model.recipe.rewrites import nodes
 from opsmith.model.results import Verdict
+from opsmith.project.keys import FAMILIES
+from opsmith.rewrites.graphs import nodes
 from opsmith.scaffold.errors import ScaffoldError
 from opsmith.scaffold.for_model import recording
 from opsmith.scaffold.for_model.entries import why_unwritable
@@ -43,8 +45,13 @@ def study(
     recipe: Recipe,
     on_step: Callable[[str], None],
     present: Collection[str] = (),
+    verdict: Verdict | None = None,
 ) -> Study:
-    """:param present: The operators that the project has, whose calls are recorded too."""
+    """Examine a model, and record the calls of the kernels that it needs.
+
+    :param present: The operators that the project has, whose calls are recorded too.
+    :param verdict: If the model was examined already. ``recipe`` is then what that gave.
+    """
     exported = runtime.load_one(file, trust)
     for name in sorted(runtime.guessed):
         raise ScaffoldError(
@@ -52,15 +59,28 @@ def study(
             "the reference, so name its module with --import."
         )
     model = plain_model(exported)
-    examination = Examination.of(
-        model.exported, runtime, recipe, None, on_step, why_unwritable
-    )
-    verdict = examination.verdict()
+    notes = []
+    if not verdict:
+        examination = Examination.of(
+            model.exported, runtime, recipe, None, on_step, why_unwritable
+        )
+        verdict, recipe = examination.verdict(rewrites_first=True), examination.recipe
+        if names := ", ".join(verdict.rewritten):
+            notes.append(f"The rewrites under [model] in opsmith.toml replace {names}.")
     settings = dict(verdict.settings)
+    notes += _notes(verdict, model, present)
+    if own := [name for name in recipe.rewrites if name not in FAMILIES]:
+        # Their modules import Opsmith, which a project does without.
+        exported = rewrites.apply(exported, keep=recipe.keep, families=own)
+        model = plain_model(exported)
+        settings["rewrites"] = [name for name in recipe.rewrites if name in FAMILIES]
+        notes.append(
+            f"The project's copy of the model is rewritten by {', '.join(own)}."
+        )
     # A project keeps its own operators whole without being told to.
     if kept := [name for name in settings.pop("keep", ()) if name not in present]:
         settings["keep"] = kept
-    found = Study(model, settings, notes=_notes(verdict, model, present))
+    found = Study(model, settings, notes=notes)
     if not all(t.is_contiguous() for t in tensors_of(exported.example_inputs)):
         found.notes.append(
             "An example input has another layout. The project's copy of the model takes "
@@ -69,11 +89,11 @@ def study(
     called = set(map(name_of, nodes(model.exported)))
     is_own = any(name.startswith("aten::") or name in called for name in present)
     if is_own or any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
-        _find_kernels(found, examination.recipe, verdict, runtime, present)
+        _find_kernels(found, recipe, verdict, runtime, present)
     if recording.has_unstable_ties(found.made):
         recording.make_sorts_stable(exported)
         found.model = plain_model(exported)
-        _find_kernels(found, examination.recipe, verdict, runtime, present)
+        _find_kernels(found, recipe, verdict, runtime, present)
         found.notes.append(
             "The model sorts equal elements, whose order PyTorch leaves open. In the "
             "project's copy of it every sort is stable, so that the results can agree."

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opsmith.build import build_project
 from opsmith.model.files import require_archive
@@ -23,6 +24,10 @@ from opsmith.scaffold.writing import (
     require_generated,
     sync,
 )
+
+if TYPE_CHECKING:
+    from opsmith.model.loading import Runtime
+    from opsmith.scaffold.for_model.studying import Study
 
 OnStep = Callable[[str], None]
 
@@ -52,10 +57,18 @@ def new_project_for(
     require_archive(file)
     from opsmith.model.loading import Runtime
     from opsmith.model.recipe.lowering import Recipe
-    from opsmith.scaffold.for_model import planning, studying
+    from opsmith.scaffold.for_model import studying
 
-    runtime, root = Runtime((), imports), folder.resolve()
-    study = studying.study(file, runtime, trust, Recipe(delegate), on_step)
+    runtime, recipe = Runtime((), imports), Recipe(delegate)
+    return write_project(
+        folder, studying.study(file, runtime, trust, recipe, on_step), runtime
+    )
+
+
+def write_project(folder: Path, study: "Study", runtime: "Runtime") -> NewProject:
+    from opsmith.scaffold.for_model import planning
+
+    root = folder.resolve()
     entries = planning.new_entries(study, runtime, ())
     plan = plan_entries(root, entries, names.package_after(root.name), study.settings)
     planning.add_model(plan, root, study, ())

@@ -20,7 +20,7 @@ from opsmith.scaffold.render.placeholder import Placeholder
 from opsmith.scaffold.schema import examples
 from opsmith.scaffold.schema.blueprint import Blueprint
 from opsmith.scaffold.schema.signature import Signature
-from opsmith.system.paths import cpp_dir
+from opsmith.system.paths import REWRITES_DIR, cpp_dir
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _RECIPE = Path(recipe.__file__).parent
@@ -55,6 +55,7 @@ class Renderer:
     ) -> None:
         """:param settings: The keys of [model] that say how it is lowered."""
         self.blueprints, self.package = blueprints, package
+        self._settings = settings or {}
         self._environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_TEMPLATES),
             undefined=jinja2.StrictUndefined,
@@ -73,7 +74,7 @@ class Renderer:
         self._environment.globals.update(
             blueprints=blueprints,
             package=package,
-            settings=settings or {},
+            settings=self._settings,
             cpp_namespace=cpp_namespace,
             core_namespace=lambda b: f"{cpp_namespace}::core::{b.stem}",
             signature=functools.cache(Signature),
@@ -134,12 +135,27 @@ class Renderer:
 
     def _recipe_modules(self) -> dict[str, str]:
         """A project lowers its model with the code that `inspect` and `pack` use."""
-        return {
-            f"{self.package}/{GENERATED_MODULES}/{file.name}": file.read_text(
-                encoding="utf-8"
-            ).replace('"""\n\n', f'"""\n\n# {_BANNER}\n\n', 1)
-            for file in sorted(_RECIPE.glob("[!_]*.py"))
+        files = {file.name: file for file in sorted(_RECIPE.glob("[!_]*.py"))}
+        files |= {
+            file.relative_to(REWRITES_DIR.parent).as_posix(): file
+            for file in self._rewrites()
         }
+        return {
+            f"{self.package}/{GENERATED_MODULES}/{name}": file.read_text(
+                encoding="utf-8"
+            )
+            .replace('"""\n\n', f'"""\n\n# {_BANNER}\n\n', 1)
+            .replace("from opsmith.rewrites", "from .rewrites")
+            for name, file in files.items()
+        }
+
+    def _rewrites(self) -> list[Path]:
+        """It carries only the families that it uses."""
+        families = self._settings.get("rewrites", ())
+        if not families and "seed" not in self._settings:
+            return [REWRITES_DIR / "graphs.py"]
+        own = [REWRITES_DIR / f"families/{name}.py" for name in ("__init__", *families)]
+        return sorted(REWRITES_DIR.glob("*.py")) + own
 
     def _glue(self) -> dict[str, tuple[str, dict[str, Any]]]:
         is_needed = {

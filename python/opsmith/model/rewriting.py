@@ -1,0 +1,51 @@
+"""The rewrites that a model needs, as a way out, with the ready kernels that they call."""
+
+import contextlib
+from dataclasses import dataclass
+
+import torch
+
+from opsmith import rewrites
+from opsmith._upstream.log import captured_log
+from opsmith.model.ready import ready_kernels
+from opsmith.model.recipe.lowering import Recipe
+from opsmith.model.results import Remedy
+from opsmith.model.ways_out import WayOut
+
+#: They have a rewrite too, but their ready kernels are many times faster.
+_LEFT_TO_KERNELS = (
+    *("aten::sort", "aten::sort.stable"),
+    *("aten::searchsorted.Tensor", "aten::searchsorted.Scalar"),
+)
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    needs: rewrites.Needs
+    #: The operators of the ready kernels that the rewritten model calls.
+    ready: list[str]
+
+    @property
+    def way(self) -> WayOut:
+        kept = [name for name in self.ready if name in _LEFT_TO_KERNELS]
+        settings = {"rewrites": self.needs.families, "keep": kept}
+        if self.ready:
+            advice = "Opsmith rewrites it into calls of ready kernels: "
+            return WayOut(
+                Remedy("ready", f"{advice}{', '.join(self.ready)}."), settings
+            )
+        advice = "Call exported = opsmith.rewrites.apply(exported) before lowering."
+        return WayOut(Remedy("rewrite", advice), settings)
+
+
+def rewriting_for(
+    exported: torch.export.ExportedProgram, recipe: Recipe, runnable: set[str]
+) -> Rewriting | None:
+    """:param runnable: The operators whose kernels are loaded."""
+    # What cannot be decomposed cannot be lowered either, and an attempt says why.
+    with contextlib.suppress(Exception), captured_log():
+        needs = rewrites.needs(exported, keep=[*recipe.keep, *_LEFT_TO_KERNELS])
+        if needs.families:
+            called = needs.operators & ready_kernels().keys()
+            return Rewriting(needs, sorted(called - runnable))
+    return None

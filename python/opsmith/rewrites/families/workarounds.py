@@ -1,0 +1,191 @@
+"""Ways round ExecuTorch's own kernels, for just the calls that they get wrong or refuse.
+
+Each has an example of the fault, and is off with a release that gets that right.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, ones
+
+from ..registry import register
+from ..tensors import HALVES, coordinates, is_fixed, less_multiple
+
+aten = torch.ops.aten
+
+
+def _ramp(*shape: int) -> Tensor:
+    return torch.arange(torch.Size(shape).numel()).view(shape).sin()
+
+
+def _is_integer(*values: Any) -> bool:
+    return not torch.result_type(*values).is_floating_point
+
+
+@register(
+    aten.remainder.Tensor,
+    aten.remainder.Scalar,
+    aten.remainder.Scalar_Tensor,
+    fault=lambda: (lambda x: x % 3, torch.tensor([-4, -1, 5])),
+)
+def floored_remainder(a: Any, b: Any) -> Any:
+    """For integers, the kernel gives the dividend's sign and not the divisor's."""
+    if not torch.is_tensor(a):
+        a = torch.full((), a, dtype=torch.result_type(a, b))
+        return torch.remainder(a, b)
+    if not _is_integer(a, b):
+        return NotImplemented
+    return less_multiple(a, a.div(b, rounding_mode="floor"), b)
+
+
+@register(
+    aten.pow.Tensor_Tensor,
+    fault=lambda: (torch.pow, torch.tensor([0, 3]), torch.tensor([-2, 39])),
+)
+def integer_power(base: Tensor, exponent: Tensor) -> Any:
+    """The kernel goes through floats. This squares once for each bit of the exponent."""
+    if not _is_integer(base, exponent):
+        return NotImplemented
+    dtype = torch.result_type(base, exponent)
+    base, rest = base.long(), exponent.long().abs()
+    result, is_unit = torch.ones_like(base), base.abs() == 1
+    # From the 64th on, a power of 1, -1, 0 or an even number is as before; others overflow.
+    is_lost = (exponent < 0) & ~is_unit | (rest >= 64) & (base & 1 == 0)
+    for bit in range(6):
+        result, base = result.where(rest & (1 << bit) == 0, result * base), base * base
+    return result.masked_fill(is_lost, 0).to(dtype)
+
+
+@register(aten.var.correction, fault=lambda: (torch.var, 12 * _ramp(4096).half()))
+def variance_in_float32(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The kernel sums the squares in 16 bits, which overflow."""
+    if x.dtype not in HALVES:
+        return NotImplemented
+    return aten.var.correction(x.float(), *args, **kwargs).to(x.dtype)
+
+
+@register(aten.nonzero.default, fault=lambda: (torch.argwhere, _ramp(3, 4) > 0))
+def nonzero_by_rows(x: Tensor) -> Any:
+    """The kernel writes rows, into a result that lowering has laid out by columns."""
+    if x.dim() < 2:
+        return NotImplemented
+    return coordinates(x.flatten().nonzero().view(-1, 1), x.shape)
+
+
+def _is_channels_last(x: Tensor) -> bool:
+    if x.dim() != 4:
+        return False
+    channel, column = x.stride(1), x.stride(3)
+    return is_fixed(channel) and channel == 1 and not (is_fixed(column) and column == 1)
+
+
+@register(
+    aten.native_layer_norm.default,
+    fault=lambda: (
+        lambda x: torch.layer_norm(x, [5]),
+        _ramp(1, 3, 4, 5).to(memory_format=torch.channels_last),
+    ),
+)
+def norm_in_usual_layout(x: Tensor, *args: Any) -> Any:
+    """The kernel reads a channels-last input as if it had the usual layout."""
+    if not _is_channels_last(x):
+        return NotImplemented
+    return aten.native_layer_norm(x.contiguous(), *args)
+
+
+def _with_long_index(operator: Any, source: Any = None) -> None:
+    given = () if source is None else (source,)
+
+    @register(
+        operator,
+        fault=lambda: (
+            lambda x, at: operator(x, 0, at, *given),
+            ones(2),
+            ones(2).int(),
+        ),
+    )
+    def long_index(
+        x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The kernel refuses an index of int32."""
+        if index.dtype == torch.int64:
+            return NotImplemented
+        return operator(x, dim, index.long(), *args, **kwargs)
+
+
+_with_long_index(aten.gather.default)
+_with_long_index(aten.scatter.value, 1)
+_with_long_index(aten.scatter.src, ones(2))
+_with_long_index(aten.scatter_add.default, ones(2))
+
+
+@register(
+    aten.add.Tensor,
+    aten.add.Scalar,
+    fault=lambda: (lambda x: aten.add.Scalar(x, 0.5), ones(2).long()),
+)
+def add_to_integers(x: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
+    """The kernel refuses to add a float to integers."""
+    if not isinstance(other, float) or not torch.is_tensor(x) or not _is_integer(x, 1):
+        return NotImplemented
+    return torch.add(
+        x.float(), other, alpha=args[0] if args else kwargs.get("alpha", 1)
+    )
+
+
+@register(
+    aten._log_softmax.default,
+    fault=lambda: (lambda x: x.log_softmax(0), ones(2).double()),
+)
+def log_softmax_in_float64(x: Tensor, dim: int, _: bool) -> Any:
+    """The optimized kernel refuses float64."""
+    return x - x.logsumexp(dim, True) if x.dtype == torch.float64 else NotImplemented
+
+
+@register(
+    aten.narrow_copy.default,
+    fault=lambda: (lambda x: x.narrow_copy(-1, -2, 1), ones(3)),
+)
+def narrow_from_the_end(x: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    """The kernel aborts at a negative dimension."""
+    return x.narrow(dim, start, length).clone()
+
+
+@register(
+    aten.sum.dim_IntList,
+    aten.cumsum.default,
+    fault=lambda: (lambda x: x.cumsum(0), ones(())),
+)
+def sum_of_one(x: Tensor, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The kernels abort or refuse if a tensor with no dimension is summed along one."""
+    if x.dim() or dim in (None, []):
+        return NotImplemented
+    return x.view(1).sum(0, dtype=dtype)
+
+
+@register(aten.permute.default, fault=lambda: (lambda x: x.permute(()), ones(())))
+def permutation_of_none(x: Tensor, dims: Any) -> Any:
+    """XNNPACK takes it, and then cannot load it."""
+    return NotImplemented if x.dim() else x.view(())
+
+
+@register(
+    aten._to_copy.default, fault=lambda: (lambda x: x.to(torch.int64, True), ones(2))
+)
+def blocking_copy(x: Tensor, *, non_blocking: bool = False, **kwargs: Any) -> Any:
+    """The kernel refuses ``non_blocking``, which means nothing on a CPU."""
+    return aten._to_copy(x, **kwargs) if non_blocking else NotImplemented
+
+
+@register(
+    aten.upsample_bilinear2d.vec,
+    fault=lambda: (
+        lambda x: aten.upsample_bilinear2d.vec(x, [3, 3], True, None),
+        _ramp(2, 3, 4, 4).half(),
+    ),
+)
+def bilinear_in_float32(x: Tensor, *args: Any) -> Any:
+    """XNNPACK's results in float16 are far off."""
+    if x.dtype != torch.float16:
+        return NotImplemented
+    return aten.upsample_bilinear2d.vec(x.float(), *args).half()

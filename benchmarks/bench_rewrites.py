@@ -16,6 +16,7 @@ from opsmith.bench.profiling import caller, profile
 from opsmith.bench.timing import interleaved
 from opsmith.model.attempt import child
 from opsmith.model.examining import Examination
+from opsmith.model.ready import ready_among
 from opsmith.model.recipe.lowering import Recipe
 
 
@@ -30,8 +31,7 @@ def row(label, runtime, is_profiled):
     program = examination.right.program
     with torch.no_grad():
         ours, eager = interleaved([caller(program, inputs), partial(model, *inputs)])
-    called = {name.partition(".")[0] for name in program.method.operators}
-    has_kernel = any(name.partition(".")[0] in called for name in runtime.runnable)
+    has_kernel = ready_among(program.method.operators)
     cells = (label, "kernel" if has_kernel else "rewrite", f"{eager.median * 1e3:.3f}")
     lines = [f"| {' | '.join(cells)} | {eager.median / ours.median:.2f}× |"]
     for part in profile(program, inputs, ours).parts[:6] if is_profiled else ():

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import by_hand
 import torch
+from opinfo import Call
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from opsmith._upstream.log import captured_log
 from opsmith.gaps import ModelError, find_gaps
@@ -22,22 +23,6 @@ from opsmith.model.preload import rehearse
 
 DTYPES = (torch.float32, torch.float32, torch.float16, torch.int64)
 SECONDS = 120
-
-
-class Call(torch.nn.Module):
-    def __init__(self, info, sample):
-        super().__init__()
-        self.info, self.values = (
-            info,
-            lambda: (sample.input, sample.args, sample.kwargs),
-        )
-
-    def forward(self, *tensors):
-        given = iter(tensors)
-        first, args, kwargs = tree_map_only(
-            torch.Tensor, lambda _: next(given), self.values()
-        )
-        return self.info.op(first, *args, **kwargs)
 
 
 def saved(info, generator, file):

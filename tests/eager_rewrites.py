@@ -13,7 +13,7 @@ class Rewritten(TorchDispatchMode):
     def __init__(self, families=None):
         super().__init__()
         self.table, self.used = by_operator(rewrites_in(families)), set()
-        self.running = set()
+        self.families, self.running = families, set()
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}

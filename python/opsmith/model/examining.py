@@ -40,7 +40,9 @@ _SECONDS_A_NODE, _SECONDS_A_GIGABYTE = 1, 600
 _ROUNDING = (
     "{} That is rounding, which grows through the model: each part is right on its own."
 )
-_WRONG_BY_VALUE = ("aten::remainder", "aten::pow", "aten::var", "aten::std")
+_WRONG_BY_VALUE = tuple(
+    f"aten::{name}" for name in ("remainder", "fmod", "div", "pow", "var", "std")
+)
 _SAFE_DTYPES = (torch.float32, torch.float64)
 _HIDDEN = (
     "{} is right on these inputs, but ExecuTorch gets it wrong on others of this dtype. "

@@ -18,7 +18,7 @@ from opsmith._upstream.operators import all_schemas, find_operator_if_any
 from opsmith.build import load_library
 from opsmith.model.files import ModelError, OutOfMemory
 from opsmith.model.messages import cause_of, is_out_of_memory
-from opsmith.model.ready import FOR_REWRITES, ready_kernels
+from opsmith.model.ready import FOR_REWRITES, ready_among, ready_kernels
 from opsmith.model.vetting.programs import vet_loaded, vet_stored
 from opsmith.model.vetting.refusal import IN_SCRIPT, Untrusted
 
@@ -59,8 +59,7 @@ class Runtime:
     @property
     def runnable(self) -> set[str]:
         """The operators of the ready kernels that are loaded."""
-        loaded = {kernel.partition(".")[0] for kernel in self.kernels}
-        return {name for name in ready_kernels() if name.partition(".")[0] in loaded}
+        return ready_among(self.kernels)
 
     def load(
         self, file: Path, trust: bool = False

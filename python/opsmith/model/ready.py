@@ -75,3 +75,9 @@ def ready_kernels() -> dict[str, ReadyKernel]:
     project = read_project(cpp_dir("kernels"))
     pairs = zip(project.entries, project.lock.operators, strict=True)
     return {r["check"]["operator"]: ReadyKernel(entry, r) for entry, r in pairs}
+
+
+def ready_among(kernels: Iterable[str]) -> set[str]:
+    """Return the operators of the ready kernels that are among a runtime's or a program's."""
+    names = {kernel.partition(".")[0] for kernel in kernels}
+    return {name for name in ready_kernels() if name.partition(".")[0] in names}

@@ -106,6 +106,7 @@ class _Rewriting:
             for op in {*usual, *self._rewrites}
             if op.name() not in self._keep
         }
+        table[aten.detach_.default] = lambda tensor: tensor  # torch.tensor() calls it.
         result: ExportedProgram = program.run_decompositions(table)
         return result
 

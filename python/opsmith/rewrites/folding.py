@@ -19,6 +19,8 @@ REWRITTEN = "rewritten"
 # A result that is larger than this, and than its sources, would swell the file.
 _SMALL = 1 << 14
 _GROWTH = 2
+# XNNPACK multiplies fast only by a stored matrix, so a table of floats may be larger.
+_TABLE = 1 << 20
 
 
 def fold(program: ExportedProgram) -> None:
@@ -82,8 +84,9 @@ def _can_fold(node: Node) -> bool:
     if not all(torch.is_tensor(v) and isinstance(v.numel(), int) for v in values):
         return False
     own, *sources = (value.numel() for value in values)
+    small = _TABLE if sources and values[0].is_floating_point() else _SMALL
     is_random = torch.Tag.nondeterministic_seeded in target.tags
-    return not is_random and own <= max(_SMALL, _GROWTH * sum(sources))
+    return not is_random and own <= max(small, _GROWTH * sum(sources))
 
 
 def _value(node: Node, stored: dict[Node, Any]) -> Any:

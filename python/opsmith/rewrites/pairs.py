@@ -22,9 +22,9 @@ def make_ends_real(program: ExportedProgram) -> None:
     output = graph.output_node()
     for node in filter(_is_complex, output.all_input_nodes):
         with graph.inserting_before(output):
-            output.replace_input_with(
-                node, new_call(node, aten.view_as_real.default, node)
-            )
+            plain = new_call(node, aten.resolve_conj.default, node)
+            pairs = new_call(node, aten.view_as_real.default, plain)
+        output.replace_input_with(node, pairs)
     for node in filter(_is_complex, user_inputs(program)):
         value = node.meta["val"]
         with value.fake_mode:

@@ -175,7 +175,10 @@ def coordinates(flat: Tensor, shape: Any) -> Tensor:
     """Turn a column of positions in a flattened tensor into a row of indices for each."""
     columns = []
     for size in reversed(shape):
-        outer = flat.div(torch.full((), size, dtype=flat.dtype), rounding_mode="trunc")
+        # The faster way is exact only below 2^53, which no position reaches.
+        mode = "trunc" if is_fixed(size) else "floor"
+        divide = aten.div.Scalar_mode if is_fixed(size) else torch.div
+        outer = divide(flat, torch.sym_max(size, 1), rounding_mode=mode)
         columns.insert(0, less_multiple(flat, outer, size))
         flat = outer
     return torch.cat(columns, 1) if columns else flat[:, :0]

@@ -47,11 +47,11 @@ class Recipe:
     detached: bool = True
 
     def lower(self, exported: ExportedProgram) -> Any:
-        kept = self.kept()
+        kept, prepared = self.kept(), self.prepared(exported)
         edge = to_edge_transform_and_lower(
-            self.prepared(exported),
+            prepared,
             partitioner=self.partitioners(exported),
-            constant_methods=smallest_shapes(exported),
+            constant_methods=smallest_shapes(prepared),
             compile_config=EdgeCompileConfig(
                 preserve_ops=kept, _core_aten_ops_exception_list=kept
             ),

@@ -9,6 +9,7 @@ from ..registry import register
 from ..tensors import (
     bincount_limit,
     differs_from_previous,
+    is_fixed,
     positions,
     sorted_by_topk,
     stably_sorted,
@@ -73,6 +74,8 @@ def bincount(
 def _runs(items: Tensor, is_first: Tensor, order: Tensor | None) -> Triple:
     """Return the first row of each run, each row's run, and each run's length."""
     starts = is_first.nonzero().view(-1)
+    if is_fixed(items.shape[0]):  # Or lowering cannot order the result's strides.
+        torch._check(starts.shape[0] >= 1)
     run = is_first.long().cumsum(0) - 1
     counts = _totals(run, torch.ones_like(run), starts.shape[0])
     inverse = run if order is None else torch.zeros_like(run).scatter(0, order, run)

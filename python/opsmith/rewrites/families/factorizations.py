@@ -137,7 +137,7 @@ def times_q(
 def qr(a: Tensor, mode: str = "reduced") -> Any:
     if not _can_unroll(a):
         return NotImplemented
-    packed, taus = reflections(a)
+    packed, taus = reflections(a) if min(a.shape[-2:]) else (a, a.new_zeros(0))
     inner = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
     q = a.new_zeros(0) if mode == "r" else _q(packed, taus, inner)
     return q, packed[..., :inner, :].triu()

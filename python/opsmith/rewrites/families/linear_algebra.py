@@ -97,6 +97,12 @@ def unchecked_inverse(a: Tensor) -> Any:
     return torch.linalg.inv_ex(a)[0]
 
 
+@register(aten.linalg_tensorinv.default)
+def unchecked_tensor_inverse(a: Tensor, ind: int = 2) -> Any:
+    inverse = unchecked_inverse(a.flatten(ind).flatten(0, ind - 1))
+    return inverse.reshape(*a.shape[ind:], *a.shape[:ind])
+
+
 @register(aten.linalg_lu_factor.default)
 def unchecked_lu(a: Tensor, *, pivot: bool = True) -> Any:
     return torch.linalg.lu_factor_ex(a, pivot=pivot)[:2]

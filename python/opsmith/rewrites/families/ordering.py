@@ -40,7 +40,7 @@ def kth_value(values: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> A
 def _median(lines: Tensor, skips_nan: bool) -> Pair:
     """NaN sorts last, so the first NaN has the rank that counts the numbers."""
     numbers = (lines == lines).long().sum(-1, keepdim=True)
-    middle = (numbers - 1).div(2, rounding_mode="trunc")
+    middle = (numbers - 1).clamp(min=0).div(2, rounding_mode="floor")
     is_whole = numbers == lines.shape[-1]
     return _ranked(lines, middle if skips_nan else middle.where(is_whole, numbers))
 

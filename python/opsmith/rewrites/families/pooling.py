@@ -23,9 +23,10 @@ def _largest(images: Tensor, windows: Sequence[Tensor]) -> tuple[Tensor, Tensor]
         at = window.flatten(-2)
         at = at.view(*at.shape[:-1], *[1] * (lines.dim() - at.dim()), -1)
         at = at.expand(*lines.shape[:-1], -1)
-        values, tap = lines.gather(-1, at).unflatten(-1, window.shape[-2:]).max(-1)
+        # Not max(), which XNNPACK takes and then fails to lower.
+        tap = lines.gather(-1, at).unflatten(-1, window.shape[-2:]).argmax(-1)
         chosen = at.gather(-1, positions(tap, -1) * window.shape[-1] + tap)
-        images = values.movedim(-1, dim)
+        images = lines.gather(-1, chosen).movedim(-1, dim)
         indices = sources.gather(-1, chosen).movedim(-1, dim)
     return images, indices
 
@@ -35,13 +36,15 @@ def adaptive(images: Tensor, size: Sequence[Any]) -> tuple[Tensor, Tensor]:
     pairs, windows = list(zip(images.shape[-len(size) :], size, strict=True)), []
     for length, count in pairs:
         ends = torch.arange(1, count + 1)[:, None] * length
-        start = (ends - length).div(count, rounding_mode="trunc")
-        last = (ends - 1).div(count, rounding_mode="trunc")
+        start = (ends - length).div(count, rounding_mode="floor")
+        last = (ends - 1).div(count, rounding_mode="floor")
         windows.append(last.minimum(start + torch.arange(length // count + 2)))
     values, indices = _largest(images, windows)
     if all(is_fixed(length, count) and not length % count for length, count in pairs):
         pool = aten.max_pool2d if len(size) == 2 else aten.max_pool3d
-        values = pool(images, [length // count for length, count in pairs])
+        batch = images.reshape(-1, *images.shape[-len(size) - 1 :])
+        windows_sizes = [length // count for length, count in pairs]
+        values = pool(batch, windows_sizes).view(values.shape)
     return values, indices
 
 

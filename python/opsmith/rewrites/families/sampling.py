@@ -93,7 +93,7 @@ def _integers(low: Any, high: Any, size: Any, dtype: torch.dtype) -> Tensor:
     for base in (_DIGIT // 4, _DIGIT, _DIGIT, _DIGIT):
         bits = bits * base + (_uniform(size) * base).long()
     span = torch.full((), high - low, dtype=torch.int64)
-    return (bits - bits.div(span, rounding_mode="trunc") * span + low).to(dtype)
+    return (bits - bits.div(span, rounding_mode="floor") * span + low).to(dtype)
 
 
 @register(aten.randint)

@@ -1,6 +1,5 @@
 """Special functions. They are computed in float64, and are as exact as float32 is."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,11 +21,16 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 # Those series are exact enough from here on.
 _FAR = 8
 _EXACTNESS = 3e-8
+# Of the variable in which erfinv is fitted. Below it, 1 - x² underflows.
+_LEAST_T = 700**-0.5
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Any:
-    """Horner's rule. The coefficients start with the constant."""
-    return functools.reduce(lambda total, c: x * total + c, reversed(coefficients))
+    """Horner's rule, from the last coefficient. Lowering would round `+ c` to float32."""
+    total = torch.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = aten.add.Scalar(total * x, coefficient)
+    return total
 
 
 def _fitted(function: Function, low: float, high: float) -> Function:
@@ -67,20 +71,20 @@ def erfcx(x: Tensor) -> Tensor:
     return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
-def _quantile_ratio(v: Tensor) -> Tensor:
-    """erfinv(x) / x / sqrt(1 + w), where w = -log(1 - x²) and v = log(1 + w)."""
-    w = v.expm1()
+def _quantile_ratio(t: Tensor) -> Tensor:
+    """t erfinv(x) / x, where t = 1 / sqrt(1 + w) and w = -log(1 - x²)."""
+    w = t**-2 - 1
     x = (-(-w).expm1()).sqrt()
-    return -special.ndtri((-w).exp() / (2 + 2 * x)) / math.sqrt(2) / x / (v / 2).exp()
+    return -special.ndtri((-w).exp() / (2 + 2 * x)) / math.sqrt(2) / x * t
 
 
-_QUANTILE = _fitted(_quantile_ratio, 0, math.log(700))
+_QUANTILE = _fitted(_quantile_ratio, _LEAST_T, 1)
 
 
 def _inverse_erf(x: Tensor, complement: Tensor) -> Tensor:
     """:param complement: 1 - x², which the caller knows more exactly."""
-    w = -complement.log()
-    return x * (1 + w).sqrt() * _QUANTILE(w.clamp(max=699).log1p())
+    t = (1 - complement.log()).rsqrt()
+    return x / t * _QUANTILE(t.clamp(min=_LEAST_T))
 
 
 @register(aten.erfinv.default)
@@ -197,3 +201,36 @@ def i1(x: Tensor) -> Any:
 @in_float64
 def spherical_j0(x: Tensor) -> Tensor:
     return (x.sin() / x).masked_fill(x == 0, 1).masked_fill(x.isinf(), 0)
+
+
+def _second_kind(x: Tensor, degree: Tensor) -> Tensor:
+    """Chebyshev's U, which is 0 for a degree of -1."""
+    size, count = x.abs(), degree + 1
+    angle, growth = size.acos(), size.acosh()
+    within = (count * angle).sin() / angle.sin()
+    value = torch.where(size < 1, within, (count * growth).sinh() / growth.sinh())
+    is_negative = (x < 0) & (degree.fmod(2) != 0)
+    return value.where(size != 1, count) * (1 - 2 * is_negative.to(x.dtype))
+
+
+def _chebyshev(kind: str, shifted: str) -> None:
+    @register(getattr(aten, f"special_{shifted}chebyshev_polynomial_{kind}"))
+    @in_float64
+    def chebyshev(x: Any, degree: Any) -> Tensor:
+        """Each kind is U of its degree, plus a multiple of the U before it."""
+        x, degree = (
+            v if torch.is_tensor(v) else torch.full((), v, dtype=torch.float64)
+            for v in (x, degree)
+        )
+        x, degree = 2 * x - 1 if shifted else x, degree.trunc()
+        value = _second_kind(x, degree)
+        if kind != "u":
+            value = value + {"t": -x, "v": -1, "w": 1}[kind] * _second_kind(
+                x, degree - 1
+            )
+        return value.masked_fill(degree < 0, 0).masked_fill(degree == 0, 1)
+
+
+for _kind in "tuvw":
+    _chebyshev(_kind, "")
+    _chebyshev(_kind, "shifted_")

@@ -121,7 +121,7 @@ def frame_by_frame(
         count = (depth - 1) * step - 2 * pad + span + extra
         reach = torch.arange(count)[:, None] + pad - offsets
         read = torch.where(
-            reach.fmod(step) == 0, reach.div(step, rounding_mode="trunc"), -1
+            reach % step == 0, reach.div(step, rounding_mode="floor"), -1
         )
     else:
         count = (depth + 2 * pad - span) // step + 1
@@ -193,7 +193,7 @@ def max_pool(
     (in_frame, in_rows), (depth, height, width) = indices, video.shape[-3:]
     area = in_rows.shape[-1]
     chosen = in_frame.view(1, -1, depth * area).gather(2, in_rows.flatten(2))
-    frame = in_rows.flatten(2).div(area, rounding_mode="trunc")
+    frame = in_rows.flatten(2).div(area, rounding_mode="floor")
     return result, (frame * (height * width) + chosen).view(result.shape)
 
 

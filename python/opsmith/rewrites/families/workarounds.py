@@ -13,6 +13,8 @@ from ..tensors import HALVES, coordinates, is_fixed, less_multiple
 
 aten = torch.ops.aten
 
+_HUGE = 2**62 + 12345
+
 
 def _ramp(*shape: int) -> Tensor:
     return torch.arange(torch.Size(shape).numel()).view(shape).sin()
@@ -36,6 +38,33 @@ def floored_remainder(a: Any, b: Any) -> Any:
     if not _is_integer(a, b):
         return NotImplemented
     return less_multiple(a, a.div(b, rounding_mode="floor"), b)
+
+
+@register(
+    aten.div.Tensor_mode,
+    fault=lambda: (
+        lambda x: x.div(7, rounding_mode="trunc") & 1023,
+        torch.tensor([_HUGE]),
+    ),
+)
+def exact_quotient(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
+    """Unless it rounds down, the kernel takes int64 through float64, and loses digits."""
+    if rounding_mode != "trunc" or torch.result_type(a, b) != torch.int64:
+        return NotImplemented
+    floor = torch.div(a, b, rounding_mode="floor")
+    return floor + ((floor < 0) & (floor * b != a))
+
+
+@register(
+    aten.fmod.Tensor,
+    aten.fmod.Scalar,
+    fault=lambda: (lambda x: x.fmod(7), torch.tensor([_HUGE])),
+)
+def exact_rest(a: Tensor, b: Any) -> Any:
+    """This kernel too takes int64 through float64."""
+    if torch.result_type(a, b) != torch.int64:
+        return NotImplemented
+    return less_multiple(a, exact_quotient(a, b, rounding_mode="trunc"), b)
 
 
 @register(
@@ -69,7 +98,10 @@ def nonzero_by_rows(x: Tensor) -> Any:
     """The kernel writes rows, into a result that lowering has laid out by columns."""
     if x.dim() < 2:
         return NotImplemented
-    return coordinates(x.flatten().nonzero().view(-1, 1), x.shape)
+    found = x.flatten().nonzero().view(-1, 1)
+    # With a row to spare, as cat gives the wrong shape when nothing is found.
+    rows = coordinates(aten.constant_pad_nd(found, [0, 0, 0, 1]), x.shape)
+    return rows.narrow(0, 0, found.shape[0])
 
 
 def _is_channels_last(x: Tensor) -> bool:
@@ -175,17 +207,3 @@ def permutation_of_none(x: Tensor, dims: Any) -> Any:
 def blocking_copy(x: Tensor, *, non_blocking: bool = False, **kwargs: Any) -> Any:
     """The kernel refuses ``non_blocking``, which means nothing on a CPU."""
     return aten._to_copy(x, **kwargs) if non_blocking else NotImplemented
-
-
-@register(
-    aten.upsample_bilinear2d.vec,
-    fault=lambda: (
-        lambda x: aten.upsample_bilinear2d.vec(x, [3, 3], True, None),
-        _ramp(2, 3, 4, 4).half(),
-    ),
-)
-def bilinear_in_float32(x: Tensor, *args: Any) -> Any:
-    """XNNPACK's results in float16 are far off."""
-    if x.dtype != torch.float16:
-        return NotImplemented
-    return aten.upsample_bilinear2d.vec(x.float(), *args).half()

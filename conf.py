@@ -25,6 +25,7 @@ extensions = [
     "sphinx_click",
     "sphinx_copybutton",
     "accessibility",
+    "coverage_table",
     "dispatch_explorer",
     "from_code",
     "offline_math",

@@ -66,11 +66,6 @@ ARCHITECTURES = {
         | {"kv_lora_rank": 16, "qk_rope_head_dim": 16},
     ),
     "dinov2": (image, {}),
-    "encodec": (
-        lambda: {"input_values": torch.randn(1, 1, 48)},
-        {"num_filters": 4, "upsampling_ratios": [4, 2], "num_lstm_layers": 1}
-        | {"codebook_size": 16, "target_bandwidths": [24.0]},
-    ),
     "fnet": (text, {}),
     "gemma3_text": (text, {}),
     "gpt2": (text, {}),

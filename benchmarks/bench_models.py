@@ -27,7 +27,7 @@ WIDTH, TOKENS = 64, 16
 #: Each is put in the middle of a sound model.
 FAULTS = {
     "a wrong value": ("aten::remainder.Scalar", lambda x: (4 * x).long() % 3 + x),
-    "a missing kernel": ("aten::erfinv", lambda x: (x.tanh() / 2).erfinv()),
+    "a missing kernel": ("aten::special_airy_ai", torch.special.airy_ai),
     "a refusal": (
         "aten::conv3d",
         lambda x: torch.conv3d(x[None, None], x[None, None, :, :1, :1])[0, 0],

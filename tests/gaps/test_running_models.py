@@ -50,9 +50,9 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
     assert ways_out(verdict) == {
         "": ("value", "setting"),
         "aten::remainder.Scalar": ("value", "rewrite"),
-        "aten::conv3d": ("refusal", "none"),
+        "aten::conv3d": ("refusal", "rewrite"),
     }
-    assert verdict.command == ""
+    assert verdict.command == "pack"
     found = {gap.operator: gap for gap in verdict.gaps}
     convolution = found["aten::conv3d"]
     assert convolution.places[0].startswith("conv, saved_models.py:")
@@ -153,7 +153,8 @@ def test_rounding_that_grows_is_no_fault_and_hides_none(tmp_path):
 def test_the_other_steps_of_a_random_model_are_compared(tmp_path):
     model = Function(lambda _, x: torch.randn(3) + x % 3)
     file = saved(tmp_path, model, torch.tensor([4, 1, 5]))
-    assert gaps.inspect_model(file, delegate="none").ok
+    verdict = gaps.inspect_model(file, delegate="none")
+    assert verdict.ok and "gets it wrong on others" in verdict.notes[-1]
     file = saved(tmp_path, model, torch.tensor([-4, -1, 5]))
     verdict = gaps.inspect_model(file, delegate="none")
     assert ways_out(verdict) == {"aten::remainder.Scalar": ("value", "rewrite")}

@@ -45,7 +45,7 @@ class Plain(torch.nn.Module):
 
     def forward(self, x):
         return [
-            self.first(x), self.second(x + 1), x.pow(2), x.erfinv(),
+            self.first(x), self.second(x + 1), x.pow(2), torch.special.airy_ai(x),
             torch.bucketize(x, torch.arange(3.0)), torch.searchsorted(x, x),
             torch.ops.quantized_decomposed.quantize_per_tensor(x, 0.1, 0, -8, 7, torch.int8),
             torch.ops.aten._upsample_bilinear2d_aa(x.view(1, 1, 2, 2), [3, 3], False),
@@ -68,8 +68,8 @@ to_edge(torch.export.export(Plain(), (x,)), compile_config=config).to_executorch
 IN_BOTH = {
     "aten::sort": "ready",
     "aten::searchsorted.Tensor": "ready",
-    "aten::erfinv": "new",
-    "aten::bucketize.Tensor": "decomposition",
+    "aten::special_airy_ai": "new",
+    "aten::bucketize.Tensor": "rewrite",
 }
 
 
@@ -97,7 +97,7 @@ def test_every_gap_of_a_model_is_listed_with_its_places_and_way_out(folder):
     found = gaps_of(folder, "odd.pt2")
     assert {name: gap["remedy"]["kind"] for name, gap in found.items()} == IN_BOTH | {
         "quantized_decomposed::quantize_per_tensor": "delegate",
-        "aten::cummin": "new",
+        "aten::cummin": "rewrite",
         "aten::bitwise_left_shift.Tensor_Scalar": "library",
         "house::blur": "new",
         "torchvision::nms": "ready",

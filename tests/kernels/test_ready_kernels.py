@@ -146,3 +146,25 @@ def test_roi_align_and_its_reference_give_torchvisions_result(
     for roi_align in (ours.roi_align, reference):
         found = roi_align(image, rois, 0.5, 1, 2, sampling_ratio, aligned)
         assert found.flatten().tolist() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "shape", [(0, 3), (2, 1, 1), (3, 40, 40), (70, 33), (2, 5, 21)]
+)
+def test_factorizations_at_the_sizes_that_a_check_leaves_out(ours, shape):
+    torch.manual_seed(0)
+    a = torch.randn(shape, dtype=torch.float64)
+    tall = a if shape[-2] >= shape[-1] else a.mT
+    square = tall.mT @ tall
+    lu, pivots = reference_of("lu")(square)
+    for name, *arguments in (
+        ("lu", a),
+        ("qr", a, True),
+        ("qr", a, False),
+        ("singular_vectors", tall),
+        ("solve_triangular", lu, square, pivots, False, True),
+        ("solve_triangular", lu, square, None, True, False),
+    ):
+        if a.numel() or name in ("lu", "qr"):
+            actual = getattr(ours, name)(*arguments)
+            torch.testing.assert_close(actual, reference_of(name)(*arguments))

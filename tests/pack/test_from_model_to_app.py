@@ -270,15 +270,13 @@ def test_a_new_export_brings_its_kernels_and_loses_none(packed, made, tmp_path):
         import torch, house_operators
         class Model(torch.nn.Module):
             def forward(self, x):
-                return torch.ops.house.twice(x).erfinv()
+                return torch.special.airy_ai(torch.ops.house.twice(x))
         exported = torch.export.export(Model(), (torch.rand(7) / 3,))
         torch.export.save(exported, "second.pt2")
     """
     run_python(second, cwd=tmp_path)
     result = run_opsmith("sync", "finder", "--for", "second.pt2", cwd=tmp_path)
-    assert "aten::erfinv: core/erfinv.cpp, for you to write" in result.stdout, (
-        result.stderr
-    )
+    assert "core/special_airy_ai.cpp, for you to write" in result.stdout, result.stderr
     assert {file: file.read_bytes() for file in before} == before
     assert "torchvision::nms" in (project / "opsmith.toml").read_text()
     assert "max=64" in (project / "opsmith-backup/finder_ops/model.py.txt").read_text()

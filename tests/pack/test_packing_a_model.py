@@ -41,8 +41,9 @@ def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
     module = Function(model, **parts)
     module.int8 = in_int8(nn.Sequential(nn.Linear(32, 32)), x)
     packed = pack_model(saved(tmp_path, module, image, x), tmp_path / "app")
-    kinds = sorted(gap.remedy.kind for gap in packed.verdict.gaps)
-    assert kinds == ["decomposition", "rewrite", "rewrite"]
+    assert {"aten::complex", "aten::bucketize.Tensor"} < {*packed.verdict.rewritten}
+    (gap,) = packed.verdict.gaps
+    assert (gap.operator, gap.remedy.kind) == ("aten::layer_norm", "rewrite")
     assert (
         "XnnpackBackend"
         in pte.describe(tmp_path / "app/model.pte")["forward"].delegates
@@ -62,7 +63,9 @@ def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
 
 
 def test_nothing_is_written_for_a_model_that_needs_a_new_kernel(tmp_path):
-    file = saved(tmp_path, Function(lambda _, x: x.erfinv()), torch.rand(3))
+    file = saved(
+        tmp_path, Function(lambda _, x: torch.special.airy_ai(x)), torch.rand(3)
+    )
     result = CliRunner().invoke(
         main, ["pack", str(file), "--out", str(tmp_path / "app")]
     )
@@ -84,6 +87,12 @@ def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
     project = tmp_path / "project"
     opsmith("new", project, "--for", saved(tmp_path, model, 9 * torch.randn(8, 4)))
     assert "in 1 partition" in note()
+    families = project.glob("*/_generated/rewrites/families/[!_]*.py")
+    assert [file.name for file in families] == ["workarounds.py"]
+    assert not any(
+        "import opsmith" in f.read_text() or "from opsmith" in f.read_text()
+        for f in project.glob("*/**/*.py")
+    )
     replace(project / "opsmith.toml", "\n[model]", '\n[model]\ndelegate = "none"')
     assert checker.check(project).failure.finding.entry == "not-synced"
     sync_project(project)
@@ -94,3 +103,25 @@ def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
         for line in text.splitlines()
         if "import " in line
     )
+
+
+def test_a_model_is_packed_with_only_the_ready_kernels_that_it_needs(tmp_path):
+    """The operator is in a module that importing transformers does not load."""
+    from transformers.integrations import moe  # noqa: F401
+
+    def model(self, x, ends):
+        return torch.ops.transformers.grouped_mm_fallback(
+            x, self.experts.mT, ends
+        ).exp2()
+
+    module, ends = (
+        Function(model, experts=torch.randn(3, 5, 4)),
+        torch.tensor([2, 2, 6]),
+    )
+    packed = pack_model(
+        saved(tmp_path, module, torch.randn(6, 4), ends), tmp_path / "app"
+    )
+    sources = [name for name in packed.files if name.startswith("kernels/core/")]
+    assert sources == ["kernels/core/grouped_linear.cpp", "kernels/core/vectors.h"]
+    operators = pte.describe(tmp_path / "app/model.pte")["forward"].operators
+    assert not any("permute" in name for name in operators)

@@ -132,6 +132,15 @@ def test_only_the_affected_calls_change_and_the_model_does_not():
     assert rewrites.apply(sound) is sound
 
 
+def test_channels_last_inputs_are_right_without_a_delegate():
+    image = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last)
+    model = Function(
+        lambda _, x: (torch.layer_norm(x, [5]), torch.cat([x, x], 1).flip(1))
+    )
+    lower = Recipe("none", rewrites=["layouts"]).lower
+    assert not attempt(Reference(exported(model, image)), lower, LIMITS).failure
+
+
 def test_each_workaround_still_has_its_fault():
     """When this fails, delete the workaround, or set SEEN_IN to the last faulty release."""
     faults = {each.fault: each.name for each in rewrites_in(None) if each.fault}

@@ -5,9 +5,9 @@ From a real model to an app's folder
 Nobody sets out to write an operator. You have a model, and ExecuTorch has no kernel for
 something in it.
 
-Here you will take DeepSeek-V3.2, as the ``transformers`` package defines it, past two
-missing kernels. Opsmith has one ready, and you will write the other. At the end the model gives
-PyTorch's results from C++, in a folder that builds with CMake alone.
+Here you will take DeepSeek-V3.2, as the ``transformers`` package defines it, past all
+that it lacks, without writing C++. At the end the model gives PyTorch's results from C++, in a
+folder that builds with CMake alone.
 """
 
 # sphinx_gallery_order = 8
@@ -18,7 +18,8 @@ PyTorch's results from C++, in a folder that builds with CMake alone.
 # The model
 # ---------
 # Its attention is *sparse*: a small network, the indexer, picks a few earlier tokens for
-# each token to look at. The real weights are hundreds of gigabytes, so ours are **random**,
+# each token to look at. It is also a *mixture of experts*: a router sends each token through a
+# few of many small networks. The real weights are hundreds of gigabytes, so ours are **random**,
 # and there is one narrow layer. The code, and so the operators, are the real ones.
 #
 # You need Opsmith's extra ``llm``. Open a terminal and a Python session in an empty folder.
@@ -30,7 +31,9 @@ config = DeepseekV32Config(
     num_hidden_layers=1,
     vocab_size=256,
     hidden_size=64,
-    intermediate_size=128,
+    first_k_dense_replace=0,
+    moe_intermediate_size=32,
+    n_routed_experts=16,
     num_attention_heads=4,
     num_key_value_heads=4,
     q_lora_rank=32,
@@ -64,7 +67,7 @@ with expect_error("is not in Core ATen opset", lines=1):
 # on the device. ``opsmith inspect`` lists them all, with the cheapest way out of each.
 # With ``--quick`` it only compares names, which is enough to find what is missing.
 
-from opsmith.tutorial import shell, write
+from opsmith.tutorial import shell
 
 shell("opsmith inspect model.pt2 --quick", status=1, containing="aten::searchsorted")
 
@@ -82,23 +85,16 @@ from opsmith.tutorial import enter_empty_folder
 saved = Path("model.pt2").read_bytes()
 enter_empty_folder()
 Path("model.pt2").write_bytes(saved)
-shell("opsmith new sparse --for model.pt2", containing="for you to write")
+shell("opsmith new sparse --for model.pt2", containing="grouped_linear")
 
 # %%
-# The check fails until every kernel is there, and says which file to write:
+# Nothing is left for you to write. A :doc:`rewrite </reference/rewrites>` computes an operator
+# with others that ExecuTorch has. Where that would be slow, as for the experts, it calls one of
+# Opsmith's ready kernels. The project carries just those of both that this model uses:
 
-shell("opsmith check sparse --until values", status=1, containing="core/cummax.cpp")
-
-# %%
-# Write the kernel
-# ----------------
-# ``cummax`` gives the largest element so far along one dimension, and where it was. The
-# model calls it only on ``int64``, so the kernel takes only that dtype. ``plan`` checks the
-# arguments and sizes the results, and ``compute`` fills them.
-
-import opsmith
-
-write("sparse/core/cummax.cpp", (opsmith.cpp_dir("start") / "cummax.cpp").read_text())
+shell("ls -C sparse/core", containing="grouped_linear.cpp")
+shell("ls -C sparse/sparse_ops/_generated/rewrites/families", containing="scans.py")
+assert not Path("sparse/core/fft.cpp").exists()
 
 # %%
 # Hand it over
@@ -162,13 +158,15 @@ plt.show()
 
 # %%
 # Each row has only the few tokens that the indexer picked, and both runtimes pick the same.
-# With random weights the picks mean nothing, but they pass through both kernels.
+# With random weights the picks mean nothing, but they pass through the rewrites and kernels.
 #
 # For your own model
 # ------------------
 # - Save it with ``torch.export.save``, with inputs like those it will meet. They decide the
 #   samples and the self-test.
-# - If it calls operators of your own package, add ``--import that_package``.
+# - If you need only the folder, ``opsmith pack model.pt2 --out app`` does all of this at once.
+# - If it calls operators of your own package, add ``--import that_package``. The project then has a
+#   file for each kernel that you have to write.
 # - Without ``--quick``, ``inspect`` also finds the built-in kernels that refuse a call or get
 #   it wrong. :doc:`../models/find_the_operator` shows that.
 # - :doc:`/reference/kernels` lists the ready kernels, among them a detector's ``nms`` and

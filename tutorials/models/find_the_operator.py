@@ -162,4 +162,4 @@ plt.show()
 #   ``Kernels``. Those calls run outside the delegate.
 # - :doc:`/reference/models` says what is run, and how the results are judged.
 #
-# Next: :doc:`../executorch/real_model`, for a model that lacks a kernel.
+# Next: :doc:`write_a_rewrite`, for an operator that ExecuTorch lacks.

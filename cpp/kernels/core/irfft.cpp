@@ -14,7 +14,7 @@ Status plan(Input real, Input imag, int64_t length, Shape& out, Scratch& scratch
     return Status::invalid("length must have %" PRId64 " frequencies, got %" PRId64,
                            real.shape[-1], length);
   }
-  Job(Lines(real.shape, -1).count, length, parallel).reserve(scratch);
+  Job(Lines(real.shape, -1).count, length, true, parallel).reserve(scratch);
   out = real.shape;
   out[-1] = length;
   return Status::success();
@@ -23,7 +23,7 @@ Status plan(Input real, Input imag, int64_t length, Shape& out, Scratch& scratch
 void compute(Input real, Input imag, int64_t length, Output out, Scratch scratch,
              const Parallel& parallel) {
   const Lines spectra(real.shape, -1), lines(out.shape, -1);
-  const Job job(lines.count, length, parallel);
+  const Job job(lines.count, length, true, parallel);
   const int64_t half = length / 2, lanes = job.lanes;
   job.run(scratch, parallel, [&](auto batch) {
     Planes& values = batch.values;

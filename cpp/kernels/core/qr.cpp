@@ -44,6 +44,11 @@ void compute(View<const T> matrices, bool /*complete*/, View<T> q, View<T> r,
   double *const taus = columns + m * n, *const basis = taus + m;
   for (int64_t which = 0; which < all.count; ++which) {
     const T* const a = all.of(matrices, which);
+    if (!std::all_of(a, a + m * n, [](T x) { return std::isfinite(x); })) {
+      std::fill_n(qs.of(q, which), qs.rows * qs.columns, T(NAN));
+      std::fill_n(rs.of(r, which), rs.rows * rs.columns, T(NAN));
+      continue;
+    }
     for (int64_t j = 0; j < n; ++j) {
       double* const column = columns + j * m;
       for (int64_t i = 0; i < m; ++i) column[i] = a[i * n + j];

@@ -1,8 +1,8 @@
 // What the Fourier kernels share: the signals are taken eight at a time.
 #pragma once
 
+#include "core/bluestein.h"
 #include "core/dimension.h"
-#include "core/stockham.h"
 #include "support/host.h"
 
 namespace ready_ops::core::spectra {
@@ -16,6 +16,7 @@ inline constexpr int kLanes = 8;
 template <int kCount>
 struct Batch {
   Planes values, spare, roots;
+  const bluestein::Chirp& chirp;
   int64_t first, last;
 
   // Lanes past the last signal repeat it.
@@ -69,7 +70,18 @@ struct Batch {
   }
 
   void transform(int64_t length, int64_t root_step) {
-    stockham::transform(values, spare, length, kCount, roots, root_step);
+    if (chirp.padded) {
+      chirp.transform(values, spare, kCount);
+    } else {
+      stockham::transform(values, spare, length, kCount, roots, root_step);
+    }
+    // The first point is the sum. Which parts NaN would reach depends on the algorithm.
+    for (int l = 0; l < kCount; ++l) {
+      if (std::isfinite(values.real[l]) && std::isfinite(values.imag[l])) continue;
+      for (int64_t i = 0; i < length; ++i) {
+        values.real[i * kCount + l] = values.imag[i * kCount + l] = NAN;
+      }
+    }
   }
 
   void invert(int64_t length, int64_t root_step) {
@@ -103,10 +115,15 @@ struct Batch {
 };
 
 struct Job {
-  int64_t signals, length, lanes, batches, parts;
+  // `points` is the length of the complex transform.
+  int64_t signals, length, points, padded, lanes, batches, parts;
 
-  Job(int64_t signals, int64_t length, const Parallel& parallel)
-      : signals(signals), length(length), lanes(signals > 2 ? kLanes : 1) {
+  Job(int64_t signals, int64_t length, bool is_real, const Parallel& parallel)
+      : signals(signals),
+        length(length),
+        points(is_real && length % 2 == 0 ? length / 2 : length),
+        padded(bluestein::padded_length(points)),
+        lanes(signals > 2 ? kLanes : 1) {
     constexpr int64_t kLeastElements = 1 << 15;
     batches = (signals + lanes - 1) / lanes;
     parts = std::min({batches, signals * length / kLeastElements + 1,
@@ -114,27 +131,29 @@ struct Job {
   }
 
   // The extra points keep the planes from sharing cache sets.
-  int64_t plane() const { return (length + 18) * lanes; }
+  int64_t plane() const { return (std::max(length, padded) + 18) * lanes; }
 
   void reserve(Scratch& scratch) const {
-    scratch.reserve<float>(2 * length);
+    scratch.reserve<float>(2 * length + bluestein::Chirp::kPlanes * padded);
     scratch.reserve<float>(4 * plane() * parts);
   }
 
   template <typename Body>
   void run(Scratch scratch, const Parallel& parallel, const Body& body) const {
-    float* const table = scratch.take<float>(2 * length);
+    float* const table =
+        scratch.take<float>(2 * length + bluestein::Chirp::kPlanes * padded);
     float* const room = scratch.take<float>(4 * plane() * parts);
     const Planes roots{table, table + length};
     stockham::fill_roots(roots, length);
+    const bluestein::Chirp chirp(points, table + 2 * length);
     parallel(parts, 1, [&](int64_t begin, int64_t end) {
       float* const own = room + 4 * plane() * begin;
       const Planes a{own, own + plane()}, b{own + 2 * plane(), own + 3 * plane()};
       for (int64_t at = batches * begin / parts; at < batches * end / parts; ++at) {
         if (lanes == 1) {
-          body(Batch<1>{a, b, roots, at, signals - 1});
+          body(Batch<1>{a, b, roots, chirp, at, signals - 1});
         } else {
-          body(Batch<kLanes>{a, b, roots, at * kLanes, signals - 1});
+          body(Batch<kLanes>{a, b, roots, chirp, at * kLanes, signals - 1});
         }
       }
     });

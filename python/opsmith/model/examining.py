@@ -142,7 +142,10 @@ class Examination:
     @functools.cached_property
     def _rewriting(self) -> Rewriting | None:
         runnable = self.explainer.runtime.runnable
-        return rewriting_for(self.reference.exported, self.recipe, runnable)
+        # XNNPACK gets many of those calls right, and a wrong layout shows on any input.
+        return rewriting_for(
+            self.reference.exported, self.recipe, runnable, ["layouts"]
+        )
 
     def _hidden_faults(self) -> list[str]:
         """Some kernels are wrong only for some values, which the example may not have."""

@@ -6,6 +6,7 @@ import importlib
 import torch
 
 from opsmith._upstream.log import silence_upstream
+from opsmith.rewrites.registry import rewrites_in
 
 #: PyTorch's own choice, for a fork that times it.
 THREADS = torch.get_num_threads()
@@ -15,6 +16,7 @@ def rehearse() -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
     warm_up()
     importlib.import_module("executorch.runtime")
+    rewrites_in(None)
 
 
 @functools.cache

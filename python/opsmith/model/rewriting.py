@@ -1,6 +1,7 @@
 """The rewrites that a model needs, as a way out, with the ready kernels that they call."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from opsmith.model.ready import ready_kernels
 from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.results import Remedy
 from opsmith.model.ways_out import WayOut
+from opsmith.rewrites.registry import rewrites_in
 
 #: They have a rewrite too, but their ready kernels are many times faster.
 _LEFT_TO_KERNELS = (
@@ -39,12 +41,21 @@ class Rewriting:
 
 
 def rewriting_for(
-    exported: torch.export.ExportedProgram, recipe: Recipe, runnable: set[str]
+    exported: torch.export.ExportedProgram,
+    recipe: Recipe,
+    runnable: set[str],
+    without: Collection[str] = (),
 ) -> Rewriting | None:
-    """:param runnable: The operators whose kernels are loaded."""
+    """Return None if no rewrite applies.
+
+    :param runnable: The operators of the ready kernels that are loaded.
+    :param without: Families to leave out.
+    """
+    families = {each.family for each in rewrites_in(None)}.difference(without)
     # What cannot be decomposed cannot be lowered either, and an attempt says why.
     with contextlib.suppress(Exception), captured_log():
-        needs = rewrites.needs(exported, keep=[*recipe.keep, *_LEFT_TO_KERNELS])
+        keep = [*recipe.keep, *_LEFT_TO_KERNELS]
+        needs = rewrites.needs(exported, keep=keep, families=families)
         if needs.families:
             called = needs.operators & ready_kernels().keys()
             return Rewriting(needs, sorted(called - runnable))

@@ -11,6 +11,7 @@ from opsmith.model.loading import Runtime
 from opsmith.model.results import Verdict
 from opsmith.model.self_test import keep_model
 from opsmith.pack.packing import PackError
+from opsmith.project.keys import SKIPPABLE
 from opsmith.scaffold.for_model.studying import study
 from opsmith.scaffold.for_model.writing import write_project
 
@@ -25,7 +26,8 @@ def prepare(
     if not (right := examination.right):
         file, recipe = request.file, examination.recipe
         found = study(file, runtime, request.trust, recipe, on_step, (), verdict)
-        write_project(project, found, runtime)
+        # The ready kernels have had their variations. Only this model's calls are new.
+        write_project(project, found, runtime, tuple(SKIPPABLE))
         return dataclasses.replace(verdict, notes=tuple(found.notes))
     assert right.program
     for kernel in right.program.method.operators:

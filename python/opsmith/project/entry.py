@@ -20,6 +20,8 @@ class Entry:
     gradient_of: str = ""
     #: The module that defines the operator, if it is not the project's own.
     defined_by: str = ""
+    #: The variations that a check leaves out. No glue follows from it.
+    skip: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_table(cls, table: dict[str, Any]) -> "Entry":
@@ -28,7 +30,7 @@ class Entry:
         }
         own["dtypes"] = {name: _words(v) for name, v in own.get("dtypes", {}).items()}
         own["bounded"] = _words(own.get("bounded", []))
-        return cls(**own)
+        return cls(**own | {"skip": _words(own.get("skip", []))})
 
     def to_table(self) -> dict[str, Any]:
         table = dataclasses.asdict(self)
@@ -37,7 +39,7 @@ class Entry:
             for name, words in self.dtypes.items()
         }
         table["bounded"] = list(self.bounded)
-        return {key: value for key, value in table.items() if value}
+        return {key: value for key, value in table.items() if value and key != "skip"}
 
     @property
     def digest(self) -> str:

@@ -72,9 +72,14 @@ def apply(
     return traced
 
 
-def needs(exported: ExportedProgram, *, keep: Collection[str] = ()) -> Needs:
+def needs(
+    exported: ExportedProgram,
+    *,
+    keep: Collection[str] = (),
+    families: Collection[str] | None = None,
+) -> Needs:
     """Tell which rewrites :func:`apply` would use, and for which operators."""
-    survey, left = _surveyed(_prepared(exported), rewrites_in(None), keep)
+    survey, left = _surveyed(_prepared(exported), rewrites_in(families), keep)
     return Needs(
         {name: sorted(r.name for r in own) for name, own in survey.used.items()},
         sorted({rewrite.family for rewrite in survey.every_used}),

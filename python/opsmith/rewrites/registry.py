@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 #: They are tried first. The other families see only real numbers, and what is left.
 _FIRST = ("kernels", "fourier", "complex_numbers")
 #: They are for operators that ExecuTorch mostly runs.
-_CHOOSY = ("complex_numbers", "workarounds")
+_CHOOSY = ("complex_numbers", "layouts", "workarounds")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""A Fourier transform along one dimension. Swapping the parts inverts it."""
+"""A Fourier transform along one dimension. Swapping the parts inverts it.
+
+A line that is not finite gives NaN throughout.
+"""
 
 from typing import Any
 
@@ -14,6 +17,8 @@ def reference(
         return fake(real, imag, dim)
     signal = torch.complex(real.double(), imag.double())
     spectrum = torch.fft.fft(signal, dim=dim).cfloat()
+    is_bad = ~signal.isfinite().all(dim, keepdim=True)
+    spectrum = spectrum.masked_fill(is_bad, complex(torch.nan, torch.nan))
     return spectrum.real.contiguous(), spectrum.imag.contiguous()
 
 

@@ -1,4 +1,7 @@
-"""The inverse of rfft, times the length."""
+"""The inverse of rfft, times the length.
+
+A line that is not finite gives NaN throughout.
+"""
 
 from typing import Any
 
@@ -10,8 +13,12 @@ def reference(real: torch.Tensor, imag: torch.Tensor, length: int) -> torch.Tens
         raise ValueError("real and imag must hold the frequencies of that length.")
     if not real.numel():
         return fake(real, imag, length)
-    spectrum = torch.complex(real.double(), imag.double())
-    return torch.fft.irfft(spectrum, length, norm="forward").float().contiguous()
+    is_ignored = 2 * torch.arange(real.shape[-1]) % length == 0
+    spectrum = torch.complex(real.double(), imag.double().masked_fill(is_ignored, 0))
+    signal = torch.fft.irfft(spectrum, length, norm="forward").float()
+    return signal.masked_fill(
+        ~spectrum.isfinite().all(-1, True), torch.nan
+    ).contiguous()
 
 
 def samples() -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""torch.linalg.qr, with its signs."""
+"""torch.linalg.qr, with its signs. It is NaN for a matrix that is not finite."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ def reference(
     matrices: torch.Tensor, complete: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     q, r = torch.linalg.qr(matrices.double(), "complete" if complete else "reduced")
-    return q.to(matrices.dtype).contiguous(), r.to(matrices.dtype).contiguous()
+    is_bad = ~matrices.isfinite().all((-2, -1), keepdim=True)
+    q, r = (x.to(matrices.dtype).masked_fill(is_bad, torch.nan) for x in (q, r))
+    return q.contiguous(), r.contiguous()
 
 
 def samples() -> list[dict[str, Any]]:

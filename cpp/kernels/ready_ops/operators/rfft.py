@@ -1,4 +1,7 @@
-"""The lower half of the spectrum of each line of reals, as its two parts."""
+"""The lower half of the spectrum of each line of reals, as its two parts.
+
+A line that is not finite gives NaN throughout.
+"""
 
 from typing import Any
 
@@ -11,11 +14,12 @@ def reference(signal: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if not signal.numel():
         return fake(signal)
     spectrum = torch.fft.rfft(signal.double()).cfloat()
+    spectrum[~signal.isfinite().all(-1)] = complex(torch.nan, torch.nan)
     return spectrum.real.contiguous(), spectrum.imag.contiguous()
 
 
 def samples() -> list[dict[str, Any]]:
-    return [{"signal": torch.randn(shape)} for shape in ((9, 120), (2, 21))]
+    return [{"signal": torch.randn(shape)} for shape in ((9, 120), (2, 21), (3, 134))]
 
 
 def fake(signal: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

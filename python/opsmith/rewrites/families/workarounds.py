@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, ones
 
 from ..registry import register
-from ..tensors import HALVES, coordinates, is_fixed, less_multiple
+from ..tensors import HALVES, coordinates, less_multiple
 
 aten = torch.ops.aten
 
@@ -102,27 +102,6 @@ def nonzero_by_rows(x: Tensor) -> Any:
     # With a row to spare, as cat gives the wrong shape when nothing is found.
     rows = coordinates(aten.constant_pad_nd(found, [0, 0, 0, 1]), x.shape)
     return rows.narrow(0, 0, found.shape[0])
-
-
-def _is_channels_last(x: Tensor) -> bool:
-    if x.dim() != 4:
-        return False
-    channel, column = x.stride(1), x.stride(3)
-    return is_fixed(channel) and channel == 1 and not (is_fixed(column) and column == 1)
-
-
-@register(
-    aten.native_layer_norm.default,
-    fault=lambda: (
-        lambda x: torch.layer_norm(x, [5]),
-        _ramp(1, 3, 4, 5).to(memory_format=torch.channels_last),
-    ),
-)
-def norm_in_usual_layout(x: Tensor, *args: Any) -> Any:
-    """The kernel reads a channels-last input as if it had the usual layout."""
-    if not _is_channels_last(x):
-        return NotImplemented
-    return aten.native_layer_norm(x.contiguous(), *args)
 
 
 def _with_long_index(operator: Any, source: Any = None) -> None:

@@ -61,9 +61,11 @@ def add_model(plan: Plan, folder: Path, study: Study, present: Collection[str]) 
     plan.data[f"{plan.package}/model.pt2"] = stored.getvalue()
     namespaces = {name_of(node).partition("::")[0] for node in nodes(exported)}
     modules = sorted(WHEEL_MODULES[name] for name in namespaces & WHEEL_MODULES.keys())
+    for definer in study.definers:
+        _add_definer(plan, folder, definer)
     name = f"{plan.package}/model.py"
     text = Renderer(plan.blueprints, plan.package).stored_model(
-        study.model.ranges, modules
+        study.model.ranges, modules + study.definers
     )
     plan.files.pop(name, None)
     _replace(plan, folder, name, formatted({name: text})[name].encode())

@@ -11,7 +11,7 @@ from opsmith import rewrites
 from opsmith._upstream import executorch
 from opsmith.model import quantization
 from opsmith.model.examining import Examination
-from opsmith.model.loading import Runtime
+from opsmith.model.loading import WHEEL_MODULES, Runtime
 from opsmith.model.names import calls, remedies
 from opsmith.model.places import name_of, tensors_of
 from opsmith.model.plain import PlainModel, plain_model
@@ -36,6 +36,8 @@ class Study:
     #: Their arguments on the example inputs, by operator.
     made: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The modules that define the other operators which it calls, and that are rewritten.
+    definers: list[str] = field(default_factory=list)
 
 
 def study(
@@ -90,6 +92,9 @@ def study(
     is_own = any(name.startswith("aten::") or name in called for name in present)
     if is_own or any(gap.remedy.kind in ("ready", "new") for gap in verdict.gaps):
         _find_kernels(found, recipe, verdict, runtime, present)
+    own_kernels = {*present, *(group[0].name for group in found.needed)}
+    definers = (runtime.definers.get(name) for name in called - own_kernels)
+    found.definers = sorted(set(filter(None, definers)) - {*WHEEL_MODULES.values()})
     if recording.has_unstable_ties(found.made):
         recording.make_sorts_stable(exported)
         found.model = plain_model(exported)

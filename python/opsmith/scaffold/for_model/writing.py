@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,11 +66,15 @@ def new_project_for(
     )
 
 
-def write_project(folder: Path, study: "Study", runtime: "Runtime") -> NewProject:
+def write_project(
+    folder: Path, study: "Study", runtime: "Runtime", skip: tuple[str, ...] = ()
+) -> NewProject:
+    """:param skip: The variations that a check leaves out, for every operator."""
     from opsmith.scaffold.for_model import planning
 
     root = folder.resolve()
     entries = planning.new_entries(study, runtime, ())
+    entries = [replace(entry, skip=skip or entry.skip) for entry in entries]
     plan = plan_entries(root, entries, names.package_after(root.name), study.settings)
     planning.add_model(plan, root, study, ())
     write_new(root, {**without_markers(plan.files), **plan.data})

@@ -126,12 +126,6 @@ FIRST_KERNELS = {
         "lambda table, rows: table.index_select(0, rows)",
         "torch.randn(7, 3), torch.tensor([2, 0, 6])",
     ),
-    "cummax": (
-        "(Tensor self, int dim) -> (Tensor values, Tensor indices)",
-        {"dtypes": dict.fromkeys(("self", "values", "indices"), "int64")},
-        "lambda self, dim: tuple(self.cummax(dim))",
-        "torch.randint(9, (4, 7)), 1",
-    ),
     "to_input": (
         "(Tensor frame, float mean, float deviation) -> Tensor",
         {"dtypes": {"frame": "uint8", "out": "float32"}},

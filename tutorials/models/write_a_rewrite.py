@@ -27,10 +27,8 @@ from scipy.signal import resample_poly
 from opsmith.tutorial import enter_empty_folder
 
 enter_empty_folder()
-sentence = "The weather is very nice today."
-subprocess.run(
-    ["espeak-ng", "-v", "en-us", "-s", "140", "-w", "speech.wav", sentence], check=True
-)
+sentence = "Please turn on the lights in the kitchen."
+subprocess.run(["espeak-ng", "-v", "en-us", "-w", "speech.wav", sentence], check=True)
 rate, samples = wavfile.read("speech.wav")
 speech = torch.tensor(resample_poly(samples / 32768, 16_000, rate)).float()
 audio = torch.nn.functional.pad(speech, (0, 480_000 - len(speech)))
@@ -224,7 +222,7 @@ tokens = whisper.generate(torch.stack(list(heard.values())), language="en")
 texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
 for name, text in zip(heard, texts, strict=True):
     print(f"{name:13}{text}")
-assert len(set(texts)) == 1 and "today" in texts[0]
+assert len(set(texts)) == 1 and "kitchen" in texts[0]
 
 # %%
 # Measure

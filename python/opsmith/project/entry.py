@@ -30,7 +30,8 @@ class Entry:
         }
         own["dtypes"] = {name: _words(v) for name, v in own.get("dtypes", {}).items()}
         own["bounded"] = _words(own.get("bounded", []))
-        return cls(**own | {"skip": _words(own.get("skip", []))})
+        own["skip"] = _words(own.get("skip", []))
+        return cls(**own)
 
     def to_table(self) -> dict[str, Any]:
         table = dataclasses.asdict(self)

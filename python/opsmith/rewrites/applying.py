@@ -16,6 +16,8 @@ aten = torch.ops.aten
 
 # A rewrite's calls of these stay whole, since XNNPACK does not take their parts.
 _FOR_DELEGATES = (aten.max_pool2d.default, aten.linear.default)
+# Lowering leaves their operators for a delegate to find.
+_QUANTIZATION = ("quantized_decomposed", "torchao")
 _VIEWS = (aten.view.default, aten._unsafe_view.default)
 
 
@@ -104,8 +106,12 @@ class _Rewriting:
         return {rewrite for own in self.used.values() for rewrite in own}
 
     def run(self, program: ExportedProgram, whole: Collection[Any]) -> ExportedProgram:
-        every = torch.export.default_decompositions().materialize()
-        usual = {op: function for op, function in every.items() if op not in whole}
+        every: dict[Any, Any] = torch.export.default_decompositions().materialize()
+        usual = {
+            op: function
+            for op, function in every.items()
+            if op not in whole and op.namespace not in _QUANTIZATION
+        }
         table = {
             op: self._first_of(op, self._rewrites.get(op, ()), usual.get(op))
             for op in {*usual, *self._rewrites}

@@ -78,7 +78,7 @@ def narrow_expansions(program: ExportedProgram) -> None:
 def _can_fold(node: Node) -> bool:
     """Quantizing is another namespace's, and so stays for the delegate to find."""
     target: Any = node.target
-    values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    values: list[Any] = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     if getattr(target, "namespace", "") != "aten":
         return False
     if not all(torch.is_tensor(v) and isinstance(v.numel(), int) for v in values):

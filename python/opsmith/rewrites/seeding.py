@@ -33,8 +33,8 @@ def random_operators(program: ExportedProgram) -> set[Any]:
     }
 
 
-def draw_from(program: ExportedProgram, seed: int) -> None:
-    ways = {aten.rand.default: _uniform, aten.randn.default: _normal}
+def draw_from(program: ExportedProgram, seed: int) -> Any:
+    ways: dict[Any, Any] = {aten.rand.default: _uniform, aten.randn.default: _normal}
     draws, graph = (
         [node for node in nodes(program) if node.target in ways],
         program.graph,

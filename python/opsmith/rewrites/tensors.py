@@ -173,7 +173,7 @@ def less_multiple(a: Tensor, b: Tensor, factor: Any) -> Tensor:
 
 def coordinates(flat: Tensor, shape: Any) -> Tensor:
     """Turn a column of positions in a flattened tensor into a row of indices for each."""
-    columns = []
+    columns: list[Tensor] = []
     for size in reversed(shape):
         # The faster way is exact only below 2^53, which no position reaches.
         mode = "trunc" if is_fixed(size) else "floor"

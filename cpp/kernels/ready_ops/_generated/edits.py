@@ -151,7 +151,7 @@ def _change_weights(
 
 
 def _is_channels_last(node: Node) -> bool:
-    value = node.meta.get("val")
+    value: Any = node.meta.get("val")
     is_image = torch.is_tensor(value) and value.dim() == 4
     return is_image and value.is_contiguous(memory_format=torch.channels_last)
 

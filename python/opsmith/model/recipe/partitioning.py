@@ -40,7 +40,7 @@ class LeanPartitioner(AcyclicPartitioner):
     """
 
     def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
-        kept = []
+        kept: list[Partition] = []
         for partition in super().generate_partitions(ep):
             inside = dict.fromkeys(partition.nodes)
             while outer := [n for n in inside if _is_outer_view(n, inside, ep)]:

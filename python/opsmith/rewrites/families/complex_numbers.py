@@ -157,7 +157,7 @@ def add(first: Any, second: Any, alpha: Any = 1) -> Tensor:
 
 
 @for_complex(aten.sub.Tensor, aten.sub.Scalar)
-def subtract(first: Any, second: Any, alpha: Any = 1) -> Tensor:
+def subtract(first: Any, second: Any, alpha: Any = 1) -> Any:
     return add(first, -second, alpha)
 
 
@@ -189,7 +189,7 @@ def biased_product(
 
 
 @for_complex(aten.div.Tensor, aten.div.Scalar)
-def divide(first: Any, second: Any) -> Tensor:
+def divide(first: Any, second: Any) -> Any:
     if not is_complex(second):
         return joined(*(part / second for part in parts(first)))
     if not torch.is_tensor(second):
@@ -199,7 +199,7 @@ def divide(first: Any, second: Any) -> Tensor:
 
 
 @for_complex(aten.reciprocal.default)
-def reciprocal(number: Tensor) -> Tensor:
+def reciprocal(number: Tensor) -> Any:
     size = number.abs()
     return divide(divide(conjugate(number), size), size)
 
@@ -216,7 +216,7 @@ def angle(number: Tensor) -> Tensor:
 
 
 @for_complex(aten.sgn.default)
-def direction(number: Tensor) -> Tensor:
+def direction(number: Tensor) -> Any:
     size = number.abs()
     return divide(number, size.masked_fill(size == 0, 1))
 

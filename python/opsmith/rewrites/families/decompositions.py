@@ -19,14 +19,16 @@ _OPERATORS = [
 
 
 def _offer(operator: Any, function: Any) -> None:
+    if operator._schema.is_mutable:
+        return
+
     @register(operator)
     def of_pytorch(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
 
 for _operator, _function in get_decompositions(_OPERATORS).items():
-    if not _operator._schema.is_mutable:
-        _offer(_operator, _function)
+    _offer(_operator, _function)
 
 
 @register(torch.ops.prims.convert_element_type.default)

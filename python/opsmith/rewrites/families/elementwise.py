@@ -65,11 +65,11 @@ def to_decimals(x: Tensor, *, decimals: int) -> Tensor:
 
 @register(aten.ldexp.Tensor)
 @in_float64
-def scaled(x: Tensor, exponent: Tensor) -> Tensor:
+def scaled(x: Tensor, exponent: Tensor) -> Any:
     return x * exp2(exponent)
 
 
-def _exponent(x: Tensor) -> Tensor:
+def _exponent(x: Tensor) -> Any:
     """Return e with 2^(e - 1) <= |x| < 2^e, and 0 for what has none."""
     guess = x.abs().log2().floor()
     exponent = guess + (x.abs() >= exp2(guess))

@@ -166,7 +166,7 @@ def embedding_bag(
 @in_float32
 def sample_volume(
     volume: Tensor, grid: Tensor, mode: int, padding: int, corners: bool
-) -> Tensor:
+) -> Any:
     """Each dimension doubles the voxels that a point reads, unless the mode is nearest."""
     (batch, channels, *sizes), (zeros, reflection) = volume.shape, (0, 2)
     address, share = torch.zeros(1, dtype=torch.int64), volume.new_ones(1)

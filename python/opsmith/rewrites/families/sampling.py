@@ -87,7 +87,7 @@ def bernoulli(like: Tensor, chance: Any = None, **_: Any) -> Tensor:
     return (_uniform(like.shape) < (like if chance is None else chance)).to(like.dtype)
 
 
-def _integers(low: Any, high: Any, size: Any, dtype: torch.dtype) -> Tensor:
+def _integers(low: Any, high: Any, size: Any, dtype: torch.dtype) -> Any:
     """Take 62 random bits, so that the remainder is even for any usual range."""
     bits = torch.zeros(size, dtype=torch.int64)
     for base in (_DIGIT // 4, _DIGIT, _DIGIT, _DIGIT):

@@ -42,7 +42,8 @@ def _fitted(function: Function, low: float, high: float) -> Function:
     between = numpy.linspace(low, high, 203)[1:-1]
     for degree in range(4, 32):
         fit = Chebyshev.interpolate(exact, degree, (low, high))
-        if abs(fit(between) - exact(between)).max() < _EXACTNESS * abs(fit.coef).max():
+        error = numpy.abs(fit(between) - exact(between)).max()
+        if error < _EXACTNESS * numpy.abs(fit.coef).max():
             break
     coefficients = numpy.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
     scale, shift = map(float, fit.mapparms()[::-1])
@@ -71,7 +72,7 @@ def erfcx(x: Tensor) -> Tensor:
     return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
-def _quantile_ratio(t: Tensor) -> Tensor:
+def _quantile_ratio(t: Tensor) -> Any:
     """t erfinv(x) / x, where t = 1 / sqrt(1 + w) and w = -log(1 - x²)."""
     w = t**-2 - 1
     x = (-(-w).expm1()).sqrt()

@@ -131,17 +131,14 @@ _with_long_index(aten.scatter_add.default, ones(2))
 
 
 @register(
-    aten.add.Tensor,
     aten.add.Scalar,
     fault=lambda: (lambda x: aten.add.Scalar(x, 0.5), ones(2).long()),
 )
-def add_to_integers(x: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
+def add_to_integers(x: Tensor, other: Any, alpha: Any = 1) -> Any:
     """The kernel refuses to add a float to integers."""
-    if not isinstance(other, float) or not torch.is_tensor(x) or not _is_integer(x, 1):
+    if not isinstance(other, float) or not _is_integer(x, 1):
         return NotImplemented
-    return torch.add(
-        x.float(), other, alpha=args[0] if args else kwargs.get("alpha", 1)
-    )
+    return torch.add(x.float(), other, alpha=alpha)
 
 
 @register(

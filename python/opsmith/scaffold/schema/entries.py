@@ -85,7 +85,9 @@ def as_toml(entries: Sequence[Entry]) -> str:
     """Return the tables, to go at the end of opsmith.toml."""
     text = ""
     for entry in entries:
-        table = entry.to_table() | ({"skip": list(entry.skip)} if entry.skip else {})
+        table = entry.to_table()
+        if entry.skip:
+            table["skip"] = list(entry.skip)
         if "dtypes" in table:
             table["dtypes"] = tomlkit.inline_table()
             table["dtypes"].update(entry.to_table()["dtypes"])

@@ -34,18 +34,16 @@ def way_of(name, dtype, seed, runtime):
     except Exception:
         return ""
     limits = Limits(DEFAULT_TOLERANCE, SECONDS)
-    done = attempt(Reference(exported), Recipe().lower, limits)
+    done, way = attempt(Reference(exported), Recipe().lower, limits), tables.AS_IT_IS
     if done.failure:
         examination = Examination.of(
             exported, runtime, Recipe(), SECONDS, lambda _: None
         )
         examination.verdict(rewrites_first=True)
-        if not examination.right:
+        if not (done := examination.right):
             return tables.NOT
-        if ready_among(examination.right.program.method.operators):
-            return tables.KERNEL
-        return tables.AS_IT_IS if examination.recipe == Recipe() else tables.REWRITE
-    return tables.AS_IT_IS
+        way = way if examination.recipe == Recipe() else tables.REWRITE
+    return tables.KERNEL if ready_among(done.program.method.operators) else way
 
 
 def ways_of(cells, seed, runtime):

@@ -67,7 +67,7 @@ def _uniform(runs: torch.Tensor, key: int, size: Any, dtype: Any) -> torch.Tenso
     return (_shifted(bits, 32 - kept).to(dtype) * 0.5**kept).view(size)
 
 
-def _normal(runs: torch.Tensor, key: int, size: Any, dtype: Any) -> torch.Tensor:
+def _normal(runs: torch.Tensor, key: int, size: Any, dtype: Any) -> Any:
     """Box and Muller's transform."""
     wide = torch.promote_types(dtype, torch.float32)
     radius, turn = _uniform(runs, key, (2, math.prod(size)), wide)

@@ -97,13 +97,13 @@ def _integers(low: Any, high: Any, size: Any, dtype: torch.dtype) -> Any:
 
 
 @register(aten.randint)
-def integers(*args: Any, dtype: Any = None, **_: Any) -> Tensor:
+def integers(*args: Any, dtype: Any = None, **_: Any) -> Any:
     low, high, size = (0, *args)[-3:]
     return _integers(low, high, size, dtype or torch.int64)
 
 
 @register(aten.randint_like.default, aten.randint_like.low_dtype)
-def integers_like(like: Tensor, *bounds: Any, dtype: Any = None, **_: Any) -> Tensor:
+def integers_like(like: Tensor, *bounds: Any, dtype: Any = None, **_: Any) -> Any:
     low, high = (0, *bounds)[-2:]
     return _integers(low, high, like.shape, dtype or like.dtype)
 

@@ -25,7 +25,7 @@ def packed(file):
         return [tables.NOT, ""]
     verdict = result.verdict
     names = {*verdict.rewritten, *(gap.operator for gap in verdict.gaps)} - {""}
-    has_kernels = any(name.startswith("kernels/") for name in result.files)
+    has_kernels = any(name.startswith("kernels/core/") for name in result.files)
     way = tables.KERNEL if has_kernels else tables.REWRITE if names else tables.AS_IT_IS
     row = [way if result.files else tables.NOT, " ".join(sorted(names))]
     print(file.stem, *row, flush=True)

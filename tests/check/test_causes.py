@@ -107,8 +107,8 @@ CAUSES = {
     ),
     "not core ATen": (
         "out-variant",
-        [("my_ops/model.py", ".relu()", ".cummax(1)[0]")],
-        "opsmith add --schema aten::cummax",
+        [("my_ops/model.py", ".relu()", ".abs().igamma(torch.ones(1))")],
+        "opsmith add --schema aten::igamma",
     ),
     "no kernel in ExecuTorch": (
         "executorch",

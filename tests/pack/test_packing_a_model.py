@@ -1,5 +1,6 @@
 """`pack MODEL.pt2`, and a project for a model that lacks no kernel."""
 
+import re
 import shutil
 
 import pytest
@@ -89,10 +90,8 @@ def test_a_project_needs_no_operator_and_its_description_chooses_the_delegate(
     assert "in 1 partition" in note()
     families = project.glob("*/_generated/rewrites/families/[!_]*.py")
     assert [file.name for file in families] == ["workarounds.py"]
-    assert not any(
-        "import opsmith" in f.read_text() or "from opsmith" in f.read_text()
-        for f in project.glob("*/**/*.py")
-    )
+    sources = "".join(file.read_text() for file in project.glob("*/**/*.py"))
+    assert not re.search(r"^ *(from|import) opsmith", sources, re.MULTILINE)
     replace(project / "opsmith.toml", "\n[model]", '\n[model]\ndelegate = "none"')
     assert checker.check(project).failure.finding.entry == "not-synced"
     sync_project(project)

@@ -125,7 +125,7 @@ def lowered():
 
 def check(program):
     (features,) = program(audio)
-    torch.testing.assert_close(features, expected, rtol=0, atol=1e-3)
+    torch.testing.assert_close(features, expected, rtol=0, atol=2e-4)
 
 
 programs = {"rewrite": lowered()}

@@ -28,7 +28,7 @@ def opsmith(*words):
 def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
     def model(self, image, x):
         spectrum = torch.complex(x, x.flip(0)).abs()
-        bins = torch.bucketize(x, self.edges) + self.step.add_(1)
+        bins = torch.bucketize(x[0], self.edges) + self.step.add_(1)
         return self.int8(x), self.norm(image), spectrum, bins
 
     torch.manual_seed(0)

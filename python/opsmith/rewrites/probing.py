@@ -1,5 +1,6 @@
 """Tell whether the installed ExecuTorch still has a fault that a rewrite avoids."""
 
+import faulthandler
 import functools
 import importlib.metadata
 import multiprocessing
@@ -45,6 +46,7 @@ def _run(fault: Fault) -> None:
     from executorch.exir import to_edge_transform_and_lower
     from executorch.runtime import Runtime
 
+    faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
     function, *tensors = fault()

@@ -30,11 +30,11 @@ class Rewrite:
 
     @property
     def family(self) -> str:
-        return self.function.__module__.removeprefix(f"{families.__name__}.")
+        return str(self.function.__module__).removeprefix(f"{families.__name__}.")
 
     @property
     def is_built_in(self) -> bool:
-        return self.family != self.function.__module__
+        return self.family != str(self.function.__module__)
 
     @property
     def name(self) -> str:

@@ -6,15 +6,17 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from . import families, probing
+from . import probing
 from .empty import constant_result
 from .graphs import find_operator
 from .tensors import is_complex
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_FAMILIES = f"{__package__}.families"
 #: They are tried first. The other families see only real numbers, and what is left.
 _FIRST = ("kernels", "fourier", "complex_numbers")
 #: They are for operators that ExecuTorch mostly runs.
@@ -30,7 +32,7 @@ class Rewrite:
 
     @property
     def family(self) -> str:
-        return str(self.function.__module__).removeprefix(f"{families.__name__}.")
+        return str(self.function.__module__).removeprefix(f"{_FAMILIES}.")
 
     @property
     def is_built_in(self) -> bool:
@@ -84,14 +86,17 @@ def register(
 
 
 def family_names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(families.__path__)]
+    return [
+        module.name
+        for module in pkgutil.iter_modules([str(Path(__file__).with_name("families"))])
+    ]
 
 
 def rewrites_in(chosen: Collection[str] | None) -> list[Rewrite]:
     """Return those of some families, or of all, in the order in which they are tried."""
     for name in family_names():
         if chosen is None or name in chosen:
-            importlib.import_module(f"{families.__name__}.{name}")
+            importlib.import_module(f"{_FAMILIES}.{name}")
 
     def rank(rewrite: Rewrite) -> tuple[bool, int, str]:
         family = rewrite.family

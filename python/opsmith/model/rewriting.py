@@ -29,7 +29,7 @@ class Rewriting:
 
     @property
     def way(self) -> WayOut:
-        kept = [name for name in self.ready if name in _LEFT_TO_KERNELS]
+        kept = sorted(self.needs.operators.intersection(_LEFT_TO_KERNELS))
         settings = {"rewrites": self.needs.families, "keep": kept}
         if self.ready:
             advice = "Opsmith rewrites it into calls of ready kernels: "

@@ -36,7 +36,7 @@ class AcyclicPartitioner(XnnpackPartitioner):  # type: ignore[misc]
 
 
 class LeanPartitioner(AcyclicPartitioner):
-    """A view at a partition's edge is left out: XNNPACK would copy, and ExecuTorch does not.
+    """A view at a partition's edge is left out, since only XNNPACK would copy it.
 
     Rewrites put many views around the calls that XNNPACK does not take.
     """

@@ -134,14 +134,13 @@ def along(
     """Apply a function of the last dimension to any, and to a tensor that has none."""
 
     def placed(result: Tensor) -> Tensor:
-        if not tensor.dim():
-            return result.view(())
         result = result if is_last else result.movedim(-1, dim)
         return result if keepdim else result.squeeze(dim)
 
-    is_last = dim in (-1, tensor.dim() - 1)
-    lines = tensor if is_last else tensor.movedim(dim, -1) if tensor.dim() else tensor
-    lines = lines if tensor.dim() else lines.view(1)
+    if not tensor.dim():
+        return tree_map_only(Tensor, lambda r: r.view(()), function(tensor.view(1)))
+    is_last = dim in (-1, tensor.dim() - 1)  # Moving nothing would still be a copy.
+    lines = tensor if is_last else tensor.movedim(dim, -1)
     return tree_map_only(Tensor, placed, function(lines))
 
 

@@ -35,7 +35,8 @@ class Model(torch.nn.Module):
         self.weight, self.table = torch.nn.Parameter(torch.ones(1)), torch.ones(1)
 
     def forward(self, x, named):
-        return torch.cat([x, x]).erfinv() * self.weight + self.table * named["k"]
+        airy = torch.special.airy_ai(torch.cat([x, x]))
+        return airy * self.weight + self.table * named["k"]
 
 
 def saved(value):
@@ -126,8 +127,8 @@ HOSTILE = {
     "a guard": (guarded(f"{MARK} is None"), "the guard"),
     "a guard's method": (guarded("L['x'].numpy().tofile('marker')"), "the guard"),
     "a guard's message": (guarded(f"L['x'].size()[0] != '{QUOTED_MARK}'"), "the guard"),
-    "a call": (edited("torch.ops.aten.erfinv.default", "torch.os.abort"), "os.abort"),
-    "an operator on files": (edited("aten.erfinv", "aten.from_file"), "from_file"),
+    "a call": (edited("torch.ops.aten.special_airy_ai.default", "torch.os.abort"), "os.abort"),
+    "an operator on files": (edited("aten.special_airy_ai", "aten.from_file"), "from_file"),
     "a name": (edited('"name": "x"', f'"name": "x={MARK}"'), "the name"),
     "an argument": (edited('["x", "named"]', f'["x", "named={MARK}"]'), "the name"),
     "an attribute": (
@@ -193,7 +194,7 @@ def test_classes_load_once_their_module_is_named(model_with, tmp_path, monkeypat
 def test_a_compiled_library_is_not_loaded(model_with):
     file = model_with(lambda _: {"data/aotinductor/model/a.so": b"no library"})
     assert [gap.operator for gap in gaps.find_gaps(file, quick=True)] == [
-        "aten::erfinv"
+        "aten::special_airy_ai"
     ]
 
 

@@ -64,6 +64,8 @@ if(AQLM_EXECUTORCH)
   add_executable(aqlm_generate generator/main.cpp generator/model.cpp)
   target_link_libraries(aqlm_generate PRIVATE aqlm_binding executorch::kernels_optimized)
   # end: generator
+  # EXECUTORCH_OPTIMIZE_SIZE turns them off for the whole tree.
+  target_compile_options(aqlm_generate PRIVATE -fexceptions)
   if(NOT PROJECT_IS_TOP_LEVEL)
     set_target_properties(aqlm_generate PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()

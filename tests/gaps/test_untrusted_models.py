@@ -127,8 +127,14 @@ HOSTILE = {
     "a guard": (guarded(f"{MARK} is None"), "the guard"),
     "a guard's method": (guarded("L['x'].numpy().tofile('marker')"), "the guard"),
     "a guard's message": (guarded(f"L['x'].size()[0] != '{QUOTED_MARK}'"), "the guard"),
-    "a call": (edited("torch.ops.aten.special_airy_ai.default", "torch.os.abort"), "os.abort"),
-    "an operator on files": (edited("aten.special_airy_ai", "aten.from_file"), "from_file"),
+    "a call": (
+        edited("torch.ops.aten.special_airy_ai.default", "torch.os.abort"),
+        "os.abort",
+    ),
+    "an operator on files": (
+        edited("aten.special_airy_ai", "aten.from_file"),
+        "from_file",
+    ),
     "a name": (edited('"name": "x"', f'"name": "x={MARK}"'), "the name"),
     "an argument": (edited('["x", "named"]', f'["x", "named={MARK}"]'), "the name"),
     "an attribute": (

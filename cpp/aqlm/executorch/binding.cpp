@@ -57,7 +57,7 @@ Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
 
   // begin: threads
   Plan plan;
-  const int64_t threads = executorch::extension::get_thread_count();
+  const int64_t threads = support::thread_count();
   if (failed(context, make_plan(arguments, threads, plan)) ||
       failed(context, support::resize("out", out, plan.out_shape, x.scalar_type()))) {
     return out;

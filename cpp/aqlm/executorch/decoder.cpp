@@ -10,7 +10,6 @@
 namespace aqlm::decoder {
 namespace {
 
-using executorch::extension::get_thread_count;
 using support::failed;
 using support::resize;
 using support::ScalarType;
@@ -169,7 +168,8 @@ void attention_out(Context& context, const Tensor& queries, const Tensor& keys,
     return;
   }
   const int64_t work = queries.numel() * std::min(job.position + tokens, window);
-  const int64_t workers = std::clamp<int64_t>(work / kGrain, 1, get_thread_count());
+  const int64_t workers =
+      std::clamp<int64_t>(work / kGrain, 1, support::thread_count());
   float* scratch = take_floats(context, workers * job.scratch_floats());
   if (!scratch) return;
   remember(job, scratch, out.mutable_data_ptr<float>());

@@ -146,9 +146,12 @@ int main(int count, char** words) {
   generator::log_only_errors();
   try {
     generator::generate(generator::parse(arguments));
+  } catch (const generator::Unusable& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 2;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';
-    return dynamic_cast<const generator::Unusable*>(&error) ? 2 : 1;
+    return 1;
   }
   return 0;
 }

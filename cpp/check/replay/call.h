@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <functional>
-#include <thread>
 #include <tuple>
 
 #include "arguments.h"
@@ -21,12 +20,14 @@ class Call {
   bool run(support::Status (*plan)(Planned...), void (*compute)(Computed...)) {
     std::tuple<Planned...> planned{next<std::decay_t<Planned>>()...};
     if (!arguments_.fits) return false;
-    if (!std::apply(plan, planned).ok()) return true;
+    bool is_accepted = false;
+    stack_bytes = watch([&] { is_accepted = std::apply(plan, planned).ok(); });
+    if (!is_accepted) return true;
     position_ = 0;
     is_planned_ = true;
     std::tuple<Computed...> computed{next<std::decay_t<Computed>>()...};
     if (!arguments_.fits) return false;
-    std::apply(compute, computed);
+    stack_bytes = std::max(stack_bytes, watch([&] { std::apply(compute, computed); }));
     results.tag = kList;
     for (const auto& result : results_) results.items.push_back(result());
     return true;
@@ -34,6 +35,7 @@ class Call {
 
   // None if plan() refused the call.
   Value results;
+  int64_t stack_bytes = 0;
 
  private:
   template <typename T>
@@ -113,16 +115,16 @@ class Call {
   }
 
   support::Parallel& supply(support::Parallel& parallel) {
-    constexpr int64_t kThreads = 3;
     parallel.threads = kThreads;
     parallel.run = [](int64_t count, int64_t grain, auto range, const void* body) {
       const int64_t each = std::max(grain, (count + kThreads - 1) / kThreads);
-      std::vector<std::thread> threads;
+      std::vector<Thread> threads;
       for (int64_t begin = each; begin < count; begin += each) {
-        threads.emplace_back(range, begin, std::min(begin + each, count), body);
+        threads.emplace_back(
+            [=] { range(begin, std::min(begin + each, count), body); });
       }
       range(0, std::min(each, count), body);
-      for (std::thread& thread : threads) thread.join();
+      for (Thread& thread : threads) thread.join();
     };
     return parallel;
   }

@@ -9,6 +9,8 @@
 #include <memory>
 #include <vector>
 
+#include "host.h"
+
 namespace replay {
 
 enum Tag : int64_t { kNone, kInt, kFloat, kText, kList, kTensor };
@@ -27,8 +29,7 @@ struct Value {
 
   // `skipped` bytes come first, which misaligns the rest.
   void allocate(int64_t count, int64_t skipped = 0) {
-    void* start = nullptr;
-    if (posix_memalign(&start, 64, skipped + count)) std::abort();
+    void* start = allocate_aligned(skipped + count);
     memory.reset(start, std::free);
     bytes = static_cast<char*>(start) + skipped;
     size = count;

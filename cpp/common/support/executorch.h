@@ -7,6 +7,13 @@
 
 #include <optional>
 
+// A runtime from source has this header, and before 1.5.1 no get_thread_count().
+#if defined(ET_USE_THREADPOOL) && \
+    __has_include(<executorch/extension/threadpool/threadpool.h>)
+#include <executorch/extension/threadpool/threadpool.h>
+#define SUPPORT_HAS_THREADPOOL_HEADER
+#endif
+
 #include "support/any.h"
 #include "support/dtype.h"
 #include "support/host.h"
@@ -156,8 +163,19 @@ inline bool provide(KernelRuntimeContext& context, Scratch& scratch) {
   return false;
 }
 
+inline int64_t thread_count() {
+#if defined(SUPPORT_HAS_THREADPOOL_HEADER)
+  auto* pool = executorch::extension::threadpool::get_threadpool();
+  return pool ? pool->get_thread_count() : 1;
+#elif defined(ET_USE_THREADPOOL)
+  return executorch::extension::get_thread_count();
+#else
+  return 1;
+#endif
+}
+
 inline Parallel executorch_threads() {
-  return {executorch::extension::get_thread_count(),
+  return {thread_count(),
           [](int64_t count, int64_t grain, Parallel::Range range, const void* body) {
             // It fails only for a count or a grain that Parallel never passes on.
             executorch::extension::parallel_for(

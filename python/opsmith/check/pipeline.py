@@ -48,6 +48,7 @@ PIPELINE = {
     "runner": Spec(("executorch",), _IN_EXECUTORCH, (), True),
     "sanitizers": Spec(("values",), _ALONE),
     "arm": Spec(("values",), _ALONE),
+    "cortex-m": Spec(("values",), _ALONE),
 }
 #: Those that follow the others in a deep check.
 DEEP_STAGES = tuple(name for name, spec in PIPELINE.items() if spec.process == _ALONE)

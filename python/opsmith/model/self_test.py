@@ -2,17 +2,17 @@
 
 import dataclasses
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from opsmith._upstream.executorch import wheel_library_with
 from opsmith._upstream.operators import DTYPES_BY_NUMBER
 from opsmith.model.attempt import Attempt
 from opsmith.model.comparing import allowed_noise, as_reals, signal_to_noise
 from opsmith.model.reference import Reference
+from opsmith.model.signature import signature_of
 from opsmith.pte import Method, Value
 
 
@@ -27,14 +27,19 @@ def keep_model(
     method, trial, actual = done.program.method, done.trials[0], done.results[0]
     folder.mkdir(exist_ok=True)
     (folder / "model.pte").write_bytes(done.program.data)
-    needs = needs_of(method, set(method.operators).difference(own_kernels))
-    needs["delegation"] = dataclasses.asdict(done.program.delegation)
+    needs: dict[str, Any] = {
+        "operators": method.operators,
+        "own_kernels": sorted(own_kernels),
+        "delegates": method.delegates,
+        "delegation": dataclasses.asdict(done.program.delegation),
+    }
     is_noisy = reference.is_quantized and not reference.is_random
     if figures := is_noisy and signal_to_noise(reference, trial, actual):
         needs["signal_to_noise"] = dataclasses.asdict(figures)
     noise = allowed_noise(reference, trial, actual, tolerance)
     try:
         keep_call(method, trial.inputs, trial.outputs, tolerance, folder, noise)
+        needs["signature"] = dataclasses.asdict(signature_of(reference, method, trial))
     except (ValueError, RuntimeError) as error:  # Only `pack` has to mind.
         needs["error"] = str(error)
     (folder / "needs.json").write_text(json.dumps(needs))
@@ -61,19 +66,6 @@ def keep_call(
             declared = method.outputs[position]
             lines.append(_stored("output", position, value, declared, folder))
     (folder / "call.txt").write_text("\n".join([*lines, ""]))
-
-
-def needs_of(method: Method, built_in: Iterable[str]) -> dict[str, Any]:
-    """Return the library that has each built-in operator, the delegates and the signature."""
-    libraries = {name: wheel_library_with(name) for name in sorted(built_in)}
-    return {
-        "operators": {
-            name: found[0].name for name, found in libraries.items() if found
-        },
-        "delegates": sorted(set(method.delegates)),
-        "inputs": list(map(str, method.inputs)),
-        "outputs": list(map(str, method.outputs)),
-    }
 
 
 def _stored(role: str, position: int, value: Any, declared: Value, folder: Path) -> str:

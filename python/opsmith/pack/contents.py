@@ -1,14 +1,17 @@
 """The files of a packed folder."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from opsmith.model.ports import Signature
+from opsmith.pack.phone_calls import kotlin_call, swift_call
+from opsmith.pack.rendering import Frame
+from opsmith.pack.runtime import Runtime
 from opsmith.project.contents import BACKUP_FOLDER, sources_in
 from opsmith.project.description import Description
 from opsmith.project.layout import GENERATED
-from opsmith.scaffold.files import as_written
+from opsmith.scaffold.files import as_written, files_in
 from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content
 
@@ -19,77 +22,38 @@ _LEFT_OUT = (
     *("tests/", f"{BACKUP_FOLDER}/"),
 )
 _NOT_SOURCES = (".py", ".toml", ".so", ".dylib")
-_WITHOUT_KERNELS = {
-    ", with the kernels that the runtime lacks for it": "",
-    "The kernels' sources": "What finds ExecuTorch. The model has no kernel of its own",
-    r"Nothing calls a kernel by name.*?\n\n": "",
-}
 
 
-def frame(
+def model_frame(
     package: str,
-    settings: Mapping[str, str | bool],
     needs: dict[str, Any],
-) -> dict[str, Content]:
-    """Return what surrounds the kernels: the build, the example and the self-test."""
-    root = cpp_dir("pack") / "frame"
-    targets = ["executorch::kernels_optimized"]
-    if any("quantized" in library for library in needs["operators"].values()):
-        targets.append("executorch::kernels_quantized")
-    targets += ["executorch::backend_xnnpack"] * (
-        "XnnpackBackend" in needs["delegates"]
-    )
-    options = "".join(
-        f'set({_bracketed(name)} {_bracketed(value)} CACHE STRING "")\n'
-        for name, value in settings.items()
-    )
-    words = {
-        "my_ops": package,
-        "MY_OPS": package.upper(),
-        "executorch::kernels_optimized": " ".join(targets),
-        "## Test it": f"{_signature(needs)}\n## Test it",
-        "add_subdirectory(kernels)": f"{options}add_subdirectory(kernels)",
+    settings: Mapping[str, str | bool] | None = None,
+) -> Frame:
+    """:param settings: The project's CMake variables, or ``None`` if there is no project."""
+    signature = Signature.from_json(needs["signature"])
+    facts = {
+        "signature": signature,
+        "kotlin": kotlin_call(signature),
+        "swift": swift_call(signature),
     }
-    files = {}
-    for file in filter(Path.is_file, sorted(root.rglob("*"))):
-        text = file.read_text(encoding="utf-8")
-        for old, new in words.items():
-            text = text.replace(old, new)
-        files[file.relative_to(root).as_posix()] = text
-    operators = "".join(f"{name}\n" for name in needs["operators"])
-    return {**files, "operators.txt": operators}
+    runtime = Runtime.of(needs["operators"], needs["own_kernels"], needs["delegates"])
+    has_kernels = settings is not None
+    return Frame(package, runtime, has_kernels, "model.md", facts, settings or {})
 
 
-def without_kernels(package: str, files: dict[str, Content]) -> dict[str, Content]:
-    """Complete a frame for a model that has no kernel of its own."""
-
-    def text(file: Path) -> str:
-        return as_written(file.read_text(encoding="utf-8")).replace("my_ops", package)
-
-    own, readme = cpp_dir("pack") / "no_kernels", str(files["README.md"])
-    readme = readme.partition("## Android and iOS")[0] + text(own / "phones.md")
-    for old, new in _WITHOUT_KERNELS.items():
-        readme = re.sub(old, new, readme, flags=re.DOTALL)
-    helpers = sorted((cpp_dir("common") / "cmake").glob("*.cmake"))
+def copied(origin: Path, to: str = "", *entries: str) -> dict[str, Content]:
+    """Return our own sources under ``origin``, or under those of its ``entries``."""
     return {
-        **files,
-        "README.md": readme,
-        "kernels/CMakeLists.txt": text(own / "CMakeLists.txt"),
-        **{f"kernels/cmake/{file.name}": text(file) for file in helpers},
+        f"{to}{name}": as_written(text)
+        for name, text in files_in(origin).items()
+        if not entries or name.partition("/")[0] in entries
     }
 
 
-def _signature(needs: dict[str, Any]) -> str:
-    """Tell the app team what to pass and what they get, as Markdown."""
-    rows = "".join(
-        f"| {role} {position} | `{value}` |\n"
-        for role, values in (("Input", needs["inputs"]), ("Output", needs["outputs"]))
-        for position, value in enumerate(values)
-    )
-    return (
-        "## Inputs and outputs\n\nA size such as `0..64` may be anything in that range.\n\n"
-        f"| `forward` | Type and shape |\n|---|---|\n{rows}"
-    )
+def self_test_files(kept: Path) -> dict[str, Content]:
+    """Return the example, and the self-test with its stored call."""
+    stored = (kept / "call.txt", *sorted(kept.glob("*.bin")))
+    return copied(cpp_dir("pack") / "frame") | {f"selftest/{f.name}": f for f in stored}
 
 
 def kernel_sources(
@@ -116,10 +80,3 @@ def kernel_sources(
             if is_source and not name.as_posix().startswith(_LEFT_OUT):
                 files[f"kernels/{name.as_posix()}"] = file
     return files
-
-
-def _bracketed(value: str | bool) -> str:
-    """Quote for CMake, which expands nothing between brackets."""
-    text = ("ON" if value else "OFF") if isinstance(value, bool) else value
-    marks = "=" * (text.count("=") + 1)
-    return f"[{marks}[{text}]{marks}]"

@@ -8,20 +8,20 @@ from pathlib import Path
 from opsmith.model.files import Request, is_model, require_archive
 from opsmith.model.results import Verdict
 from opsmith.model.worker import in_worker
-from opsmith.pack.contents import frame, without_kernels
+from opsmith.pack.contents import copied, model_frame, self_test_files
 from opsmith.pack.packing import (
     PackError,
     Place,
     kept_needs,
     pack,
     scratch_folder,
-    self_test_files,
     write_once_proven,
 )
 from opsmith.project import names
 from opsmith.project.description import DELEGATES
 from opsmith.scaffold import ScaffoldError
 from opsmith.scaffold.files import require_empty
+from opsmith.system.paths import cpp_dir
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,12 @@ def _pack(request: Request, out: Path, on_step: Callable[[str], None]) -> Packed
             return PackedModel(verdict, f"{package}::kernels")
         if project.exists():
             return _pack_project(verdict, project, out, request.timeout, on_step)
-        files = without_kernels(package, frame(package, {}, kept_needs(kept)))
+        frame = model_frame(package, kept_needs(kept))
+        files = copied(cpp_dir("common"), "kernels/", "cmake")
         files |= {"model.pte": kept / "model.pte", **self_test_files(kept)}
         on_step("Building the folder's self-test")
-        write_once_proven(files, package, out, request.timeout)
-    return PackedModel(verdict, f"{package}::kernels", tuple(files))
+        written = write_once_proven(frame, files, out, request.timeout)
+    return PackedModel(verdict, f"{package}::kernels", written)
 
 
 def _pack_project(

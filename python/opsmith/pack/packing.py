@@ -18,7 +18,8 @@ from opsmith.check import Checker, Report, Stage
 from opsmith.check.report import PASSED
 from opsmith.errors import OpsmithError
 from opsmith.model.results import Delegation, SignalToNoise
-from opsmith.pack.contents import frame, kernel_sources
+from opsmith.pack.contents import kernel_sources, model_frame, self_test_files
+from opsmith.pack.rendering import Frame
 from opsmith.project.description import Project
 from opsmith.project.reading import read_project
 from opsmith.scaffold import ScaffoldError
@@ -118,18 +119,16 @@ def _pack(
                 "There is nothing to pack: ExecuTorch can express no operator."
             )
         needs = kept_needs(kept)
-        files = frame(package, description.options, needs)
-        files |= kernel_sources(description, checker.sources)
+        frame = model_frame(package, needs, description.options)
+        files = kernel_sources(description, checker.sources)
         files["model.pte"] = kept / "model.pte"
         files |= self_test_files(kept)
-        _require_no_local_path(files, project.folder)
+        _require_no_local_path(files | frame.build_files(), project.folder)
         on_step("Building the folder's self-test")
-        write_once_proven(files, package, out, timeout)
+        names = write_once_proven(frame, files, out, timeout)
     splits, noise = tuple(needs["delegation"]["splits"]), needs.get("signal_to_noise")
     delegation = Delegation(**needs["delegation"] | {"splits": splits})
-    return Packed(
-        report, target, tuple(files), delegation, noise and SignalToNoise(**noise)
-    )
+    return Packed(report, target, names, delegation, noise and SignalToNoise(**noise))
 
 
 def kept_needs(kept: Path) -> dict[str, Any]:
@@ -139,24 +138,24 @@ def kept_needs(kept: Path) -> dict[str, Any]:
     return needs
 
 
-def self_test_files(kept: Path) -> dict[str, Content]:
-    stored = (kept / "call.txt", *sorted(kept.glob("*.bin")))
-    return {f"selftest/{file.name}": file for file in stored}
-
-
 def write_once_proven(
-    files: dict[str, Content], package: str, out: Path, timeout: float | None = None
-) -> None:
+    frame: Frame, files: dict[str, Content], out: Path, timeout: float | None = None
+) -> tuple[str, ...]:
+    """Add the frame's files to these, and return the names of all."""
+    files = files | frame.build_files()
     # Always at one path, so that each pack does not leave a build tree of its own.
-    trial = cache_dir() / "packing" / package
+    trial = cache_dir() / "packing" / frame.package
     with FileLock(trial.with_suffix(".lock")):
         try:
             shutil.rmtree(trial, ignore_errors=True)
             write_files(files, trial)
-            _require_self_test(trial, package, timeout)
+            self_test = _require_self_test(trial, frame.package, timeout)
+            sizes = (file.stat().st_size for file in (self_test, trial / "model.pte"))
+            files["README.md"] = frame.readme(*sizes)
         finally:
             shutil.rmtree(trial, ignore_errors=True)
     write_new(out.resolve(), files)
+    return tuple(sorted(files))
 
 
 def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
@@ -183,7 +182,7 @@ def _require_no_local_path(files: dict[str, Content], folder: Path) -> None:
                     )
 
 
-def _require_self_test(folder: Path, package: str, timeout: float | None) -> None:
+def _require_self_test(folder: Path, package: str, timeout: float | None) -> Path:
     program = f"{package}_selftest"
     try:
         built = build_project(folder, targets=[program])
@@ -208,3 +207,4 @@ def _require_self_test(folder: Path, package: str, timeout: float | None) -> Non
         raise PackError(
             f"The packed folder fails its self-test.\n{result.stdout}{result.stderr}"
         )
+    return built.path(program)

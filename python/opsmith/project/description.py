@@ -53,6 +53,8 @@ class Description:
     tolerance: float = DEFAULT_TOLERANCE
     #: The kinds of variation that are outside the operator's contract.
     skip: list[str] = field(default_factory=list)
+    #: On a microcontroller. ExecuTorch's example for a Cortex-M has this much in all.
+    stack_bytes: int = 32 * 1024
     source: str = "."
     setup: str | None = None
     #: Each a CMake target, or the path of a file that is already built.

@@ -17,7 +17,7 @@ SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),
     *("strides", "alignment", "aliasing", "dtypes"),
     *("numbers", "integers", "large-values", "tiny-values", "nan", "infinity"),
-    *("threads", "leaks"),
+    *("threads", "leaks", "cortex-m"),
 )
 
 Keys = Mapping[str, CoreSchema]
@@ -81,6 +81,9 @@ _SETTINGS = {
     ),
     "dynamic": _BOOL,
     "tolerance": _TOLERANCE,
+    "stack_bytes": must(
+        "be a whole number from 1 to 4000000", schemas.int_schema(ge=1, le=4_000_000)
+    ),
     "skip": must(
         f"be a list of some of {', '.join(SKIPPABLE)}",
         schemas.list_schema(schemas.literal_schema(list(SKIPPABLE))),

@@ -19,7 +19,15 @@ from opsmith.project.source import Source
 
 _MAX_BYTES = 1 << 20
 _NO_OPERATOR = {"name": "no::operator", "samples": ""}
-_OWN_KEYS = ("gradients", "dynamic", "tolerance", "skip", "reference", "samples")
+_OWN_KEYS = (
+    "gradients",
+    "dynamic",
+    "tolerance",
+    "stack_bytes",
+    "skip",
+    "reference",
+    "samples",
+)
 _OPERATOR_NAMES = ("operator", "lowers_to", "bound_as", "twin", "gradient_of")
 
 

@@ -37,7 +37,7 @@ if(READY_OPS_EXECUTORCH)
   add_library(ready_ops_executorch_static STATIC "${PROJECT_BINARY_DIR}/empty.cpp")
   target_link_libraries(ready_ops_executorch PRIVATE ready_ops_binding)
   target_link_libraries(ready_ops_executorch_static PRIVATE ready_ops_binding)
-  install(TARGETS ready_ops_executorch DESTINATION ready_ops)
+  install(TARGETS ready_ops_executorch DESTINATION ready_ops OPTIONAL)
 
   # Nothing calls the kernels by name, so a linker would drop their library.
   add_library(ready_ops_kernels INTERFACE)

@@ -37,7 +37,7 @@ if(MY_OPS_EXECUTORCH)
   add_library(my_ops_executorch_static STATIC "${PROJECT_BINARY_DIR}/empty.cpp")
   target_link_libraries(my_ops_executorch PRIVATE my_ops_binding)
   target_link_libraries(my_ops_executorch_static PRIVATE my_ops_binding)
-  install(TARGETS my_ops_executorch DESTINATION my_ops)
+  install(TARGETS my_ops_executorch DESTINATION my_ops OPTIONAL)
 
   # begin: keep
   # Nothing calls the kernels by name, so a linker would drop their library.

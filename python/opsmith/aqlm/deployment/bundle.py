@@ -4,12 +4,12 @@ import io
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from opsmith.aqlm.hub import files, load_tokenizer
-from opsmith.aqlm.hub.errors import CheckpointError, blaming
+from opsmith.aqlm.hub.errors import blaming
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -30,16 +30,6 @@ def pack_tokenizer(folder: Path) -> torch.Tensor:
             entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
             archive.writestr(entry, files.plain_bytes(file), zipfile.ZIP_DEFLATED)
     return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
-
-
-def tokenizer_json(tokenizer: Any, origin: object) -> str:
-    """Return the one file from which ExecuTorch's LLM runner loads a tokenizer."""
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise CheckpointError(
-            f"The LLM runner needs a tokenizer.json, and {origin} has no tokenizer that "
-            "can be saved as one."
-        )
-    return str(tokenizer.backend_tokenizer.to_str())
 
 
 def unpack_tokenizer(bundle: torch.Tensor, origin: Path) -> "PreTrainedTokenizerBase":

@@ -8,9 +8,11 @@ from typing import Any, BinaryIO
 
 import torch
 
-from opsmith.aqlm.deployment.bundle import pack_tokenizer, tokenizer_json
+from opsmith.aqlm.deployment.bundle import pack_tokenizer
 from opsmith.aqlm.deployment.comparing import faithful_decoder
 from opsmith.aqlm.deployment.lowering import lower
+from opsmith.aqlm.deployment.runner.tokenizer import tokenizer_json
+from opsmith.aqlm.deployment.runner.trial import Trial
 from opsmith.aqlm.hub import load, locate
 from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.errors import blaming
@@ -52,7 +54,8 @@ def export(
     :param embedding_bits: 8 or 4, for the embedding and the head.
     :param cache_bits: 32 or 16, for the KV cache.
     :param llm_runner: Whether to write the program for ExecuTorch's LLM runner, and
-        beside ``NAME.pte`` the ``NAME.tokenizer.json`` that it needs.
+        beside ``NAME.pte`` the ``NAME.tokenizer.json`` that it needs. That file and the
+        lowered program are then run, and compared with transformers' too.
     :param overwrite: Whether ``out`` may exist.
     :returns: The file.
     """
@@ -94,10 +97,17 @@ def export(
         if tokenizer is not None and tokenizer.bos_token_id is not None:
             facts["get_bos_id"] = tokenizer.bos_token_id
     decoder = faithful_decoder(model, config, context, embedding_bits)
+    cache = _CACHE_DTYPES[cache_bits]
+    checks = (
+        {out: Trial(model, context, precision, cache).require_same}
+        if llm_runner
+        else {}
+    )
     del model
-    decoder.replace_caches(_CACHE_DTYPES[cache_bits])
+    decoder.replace_caches(cache)
     writers[out] = lower(decoder, facts, precision, batched=llm_runner).write_to_file
-    _write_together(writers, overwrite)
+    del decoder
+    _write_together(writers, checks, overwrite)
     return out
 
 
@@ -106,23 +116,28 @@ def tokenizer_file(program: Path) -> Path:
 
 
 def _write_together(
-    writers: Mapping[Path, Callable[[BinaryIO], object]], overwrite: bool
+    writers: dict[Path, Callable[[BinaryIO], object]],
+    checks: Mapping[Path, Callable[[Path], None]],
+    overwrite: bool,
 ) -> None:
+    """Use ``writers`` up, so that their memory is free before a draft is checked."""
     drafts = {
         out: out.resolve().with_name(f".opsmith-{os.getpid()}-{number}.partial")
         for number, out in enumerate(writers)
     }
     with postponing_termination():
         try:
-            for out, write in writers.items():
+            for out in drafts:
                 with (
                     blaming(f"{out} cannot be written"),
                     drafts[out].open("wb") as file,
                 ):
-                    write(file)
+                    writers.pop(out)(file)
                     file.flush()
                     os.fsync(file.fileno())
-            for out in writers:
+            for out, check in checks.items():
+                check(drafts[out])
+            for out in drafts:
                 _check_destination(out, overwrite)
             for out, draft in drafts.items():
                 with blaming(f"{out} cannot be written"):

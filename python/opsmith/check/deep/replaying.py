@@ -29,6 +29,8 @@ from opsmith.system.paths import cpp_dir
 class Replay:
     #: The outputs of each call that ended, or None where the core refused it.
     outputs: list[Outputs | None]
+    #: The stack that each of them took. Only the board measures it.
+    stack_bytes: list[int]
     status: int
     log: str
 
@@ -103,6 +105,7 @@ def replay(
     program: Sequence[str | Path],
     *words: str,
     settings: Mapping[str, str],
+    on_board: bool = False,
 ) -> Replay:
     folder = subject.session.folder
     files = [folder / "calls.bin", folder / "results.bin"]
@@ -112,7 +115,10 @@ def replay(
     files[1].write_bytes(b"")
     core = _core_of(subject.description)
     assert core
-    command = [*map(str, (*program, *files)), core.namespace, *words]
+    # The board gets its arguments as one line, so no path in them may have a space.
+    arguments = [*(file.name for file in files), core.namespace, *words]
+    arguments = ["-append", " ".join(arguments)] if on_board else arguments
+    command = [*map(str, program), *arguments]
     # A sanitizer has to be the first library, and Arm cannot load ours.
     command[:0] = [
         "env",
@@ -121,13 +127,24 @@ def replay(
         *(f"{n}={v}" for n, v in settings.items()),
     ]
     doing = "Replaying the calls through the core"
-    subject.session.attempt(doing, command=shlex.join(command))
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    shown = f"cd {shlex.quote(str(folder))} && {shlex.join(command)}"
+    subject.session.attempt(doing, command=shown)
+    result = subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    records = list(_read(files[1]))
     outputs = [
-        _outputs(call, *found)
-        for call, found in zip(calls, _read(files[1]), strict=False)
+        _outputs(call, *record[:2])
+        for call, record in zip(calls, records, strict=False)
     ]
-    return Replay(outputs, result.returncode, result.stderr)
+    return Replay(
+        outputs, [record[2] for record in records], result.returncode, result.stderr
+    )
 
 
 def _record(subject: Subject, call: Call) -> list[Any]:

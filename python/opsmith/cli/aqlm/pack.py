@@ -24,7 +24,10 @@ from opsmith.cli.status import refusing_bad_input
     type=click.Path(path_type=Path),
     help="The folder to write, which must be new or empty.",
 )
-def pack(program: Path, out: Path) -> None:
+@click.option(
+    "--system", help="Standing instructions, in place of the chat template's own."
+)
+def pack(program: Path, out: Path, system: str | None) -> None:
     """Write a program, its tokenizer and the kernels as a folder for an app.
 
     MODEL.pte comes from `opsmith aqlm export --llm-runner`.
@@ -32,8 +35,9 @@ def pack(program: Path, out: Path) -> None:
     from opsmith.pack.language_model import pack_language_model
 
     with refusing_bad_input():
-        files = pack_language_model(program, out)
+        files = pack_language_model(program, out, system=system)
     click.echo(
         f"Wrote {len(files)} files to {click.format_filename(out)}, and its self-test "
-        "passes. An app links aqlm::kernels;\nREADME.md there has the steps."
+        "passes. An app links aqlm::conversation, which\n"
+        "has aqlm::kernels. README.md there has the steps."
     )

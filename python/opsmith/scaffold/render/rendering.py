@@ -64,7 +64,7 @@ class Renderer:
             keep_trailing_newline=True,
         )
         self._environment.filters.update(
-            cpp_string=_cpp_string,
+            cpp_string=cpp_string,
             repr=repr,
             spelled=examples.spelled,
             python_type=lambda kind: SPELLINGS[kind].python,
@@ -189,7 +189,7 @@ class Renderer:
         return self._environment.get_template(f"{template}.jinja").render(values)
 
 
-def _cpp_string(text: str) -> str:
+def cpp_string(text: str) -> str:
     plain = re.sub(r'(["\\])|(?<=\?)(\?)', lambda match: "\\" + match[0], text)
     escaped = (
         chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in plain.encode()

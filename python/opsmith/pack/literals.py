@@ -1,0 +1,31 @@
+"""A user's text as a literal of each language in a packed folder, where it stays text."""
+
+import json
+import re
+
+
+def cmake_string(value: str | bool) -> str:
+    """CMake expands nothing between brackets."""
+    text = ("ON" if value else "OFF") if isinstance(value, bool) else value
+    marks = "=" * (text.count("=") + 1)
+    return f"[{marks}[{text}]{marks}]"
+
+
+def kotlin_string(text: str) -> str:
+    quoted = json.dumps(text, ensure_ascii=False).replace("$", r"\$")
+    return re.sub(
+        r"\\(.)", lambda found: r"\u000c" if found[1] == "f" else found[0], quoted
+    )
+
+
+def swift_string(text: str) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        known = {"\n": r"\n", "\t": r"\t", "\r": r"\r", '"': r"\"", "\\": r"\\"}
+        return known.get(found[0], f"\\u{{{ord(found[0]):x}}}")
+
+    return '"' + re.sub(r'["\\\x00-\x1f\x7f]', escaped, text) + '"'
+
+
+def markdown_cell(text: str) -> str:
+    plain = re.sub(r"[`\s]", " ", text).replace("|", r"\|")
+    return f"`{plain}`" if text else ""

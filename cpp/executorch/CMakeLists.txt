@@ -32,3 +32,5 @@ add_executable(app_shared_kept)
 target_link_libraries(app_shared_kept PRIVATE app -Wl,--as-needed
   -Wl,--push-state,--no-as-needed swiglu -Wl,--pop-state)
 # end: kept
+
+include(sizes.cmake)

@@ -53,7 +53,7 @@ def test_no_glue_is_edited_or_stale():
 
 @pytest.mark.clang_only
 def test_they_pass_a_deep_check(checker, require):
-    require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
+    require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "cortex-m")
     report = checker.check(KERNELS, deep=True)
     assert report.ok, report
     not_run = {stage.name for stage in report.stages if stage.status != "passed"}

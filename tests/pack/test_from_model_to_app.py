@@ -1,6 +1,7 @@
 """One model, through `new --for` and `pack`, to each kind of build that an app team has."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import replace, run, run_opsmith, run_python, write
+from source_builds import STAND_IN, block, shell
 
 import opsmith
-from opsmith.build import build_project, find_toolchain
+from opsmith.build import build_project
 from opsmith.build.arm import fetch_arm_executorch
 from opsmith.pack import PackError, pack
 from opsmith.scaffold import new_project
@@ -73,32 +75,15 @@ void compute(View<const T> x, View<T> out) {
 
 }
 """
-# The target names of a runtime that was built from source, over the wheel's libraries.
-FROM_SOURCE = """
-function(stand_in name library)
-  add_library(${{name}} INTERFACE IMPORTED GLOBAL)
-  target_link_libraries(${{name}} INTERFACE
-    "-Wl,--push-state,--no-as-needed,{wheel}/lib/lib${{library}}.so,--pop-state"
-    "-Wl,-rpath,{wheel}/lib")
-  target_include_directories(${{name}} INTERFACE
-    "{wheel}/include" "{wheel}/include/executorch/runtime/core/portable_type/c10")
-  target_compile_definitions(${{name}} INTERFACE
-    C10_USING_CUSTOM_GENERATED_MACROS ET_EVENT_TRACER_ENABLED)
-endfunction()
-foreach(name IN ITEMS executorch executorch_core extension_module extension_tensor)
-  stand_in(${{name}} executorch)
-endforeach()
-stand_in(extension_threadpool executorch_threadpool)
-target_compile_definitions(extension_threadpool INTERFACE ET_USE_THREADPOOL)
-stand_in(optimized_native_cpu_ops_lib executorch_kernels_optimized)
-stand_in(quantized_ops_lib executorch_kernels_quantized)
-stand_in(xnnpack_backend executorch_backend_xnnpack)
+OTHER_PROJECTS = """
+file(CONFIGURE OUTPUT app.cpp CONTENT "int main() {{}}")
+add_executable(app "${{PROJECT_BINARY_DIR}}/app.cpp")
+target_link_libraries(app PRIVATE finder_ops::model)
+set(READY_OPS_TORCH OFF)
+set(AQLM_TORCH OFF)
+add_subdirectory("{}" ready EXCLUDE_FROM_ALL)
+add_subdirectory("{}" aqlm EXCLUDE_FROM_ALL)
 """
-STRICT = {"CMAKE_COMPILE_WARNING_AS_ERROR": True}
-
-
-def from_source():
-    return FROM_SOURCE.format(wheel=find_toolchain().wheels["executorch"])
 
 
 def assert_self_test_passes(build, folder, *emulator):
@@ -159,33 +144,14 @@ def test_the_folder_holds_no_python_and_no_path_of_this_machine(packed):
     for local in (packed.parent, Path(sys.prefix), opsmith.cpp_dir("common").parent):
         assert not [path for path in files if os.fsencode(local) in path.read_bytes()]
     operators = (packed / "operators.txt").read_text().split()
-    assert {
-        "aten::bitwise_left_shift.Tensor_Scalar_out",
-        "quantized_decomposed::quantize_per_tensor.out",
-    } <= {*operators}
+    assert "quantized_decomposed::quantize_per_tensor.out" in operators
     assert not [name for name in operators if "sort" in name or "nms" in name]
 
 
-def test_it_builds_and_tests_with_no_python_on_a_runtime_from_source(packed, tmp_path):
-    write(
-        tmp_path / "prefix/lib/cmake/ExecuTorch/executorch-config.cmake", from_source()
-    )
-    toolchain, build = find_toolchain(), tmp_path / "build"
-    options = (
-        *(
-            f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}",
-            "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON",
-        ),
-        *("-DCMAKE_COMPILE_WARNING_AS_ERROR=ON", "-DCMAKE_BUILD_TYPE=Debug"),
-    )
-    for command in (
-        (toolchain.cmake, "-S", packed, "-B", build, *options),
-        (toolchain.cmake, "--build", build, "-j2"),
-        (toolchain.cmake.with_name("ctest"), "--test-dir", build),
-    ):
-        result = run(*command)
-        assert result.returncode == 0, result.stdout + result.stderr
-    assert "out of 2" in result.stdout
+def test_its_readme_gives_a_selective_build_that_passes(packed, tmp_path):
+    folder = shutil.copytree(packed, tmp_path / "app")
+    assert "out of 2" in shell(block(folder, "Test it", "sh"), folder).stdout
+    build = folder / "build/test"
 
     wrong = shutil.copytree(packed, tmp_path / "wrong")
     for name in ("output_0.bin", "output_1.bin"):
@@ -202,37 +168,41 @@ def test_it_builds_and_tests_with_no_python_on_a_runtime_from_source(packed, tmp
     )
 
 
-def test_all_three_build_inside_the_runtimes_tree_with_clang_and_libcxx(
-    packed, require, tmp_path
-):
-    """The libraries are linked as Android's JNI library links them."""
+def test_all_three_build_in_the_runtimes_tree_as_for_a_phone(packed, require, tmp_path):
+    """With the options of the presets for Android, for Apple and for size, all at once."""
     require("program:clang++")
-    write(tmp_path / "jni.cpp", "")
-    write(
-        tmp_path / "CMakeLists.txt",
-        f"""
-cmake_minimum_required(VERSION 3.28)
-project(executorch CXX)
-{from_source()}
-add_library(jni SHARED jni.cpp)
-target_link_libraries(jni -Wl,--whole-archive finder_ops_executorch_static -Wl,--no-whole-archive)
-add_subdirectory("{packed}" packed)
-set(CMAKE_CXX_FLAGS_RELEASE -O0)  # These two are only linked here. tests/clang runs them.
-set(READY_OPS_TORCH OFF)
-set(AQLM_TORCH OFF)
-add_subdirectory("{opsmith.cpp_dir("kernels")}" ready)
-add_subdirectory("{opsmith.cpp_dir("aqlm")}" aqlm)
-""",
+    tree = shutil.copytree(STAND_IN, tmp_path / "executorch")
+    line = block(packed, "Android and iOS", "cmake")
+    with (tree / "CMakeLists.txt").open("a") as file:
+        file.write(line.replace("/path/to/this/folder", str(packed)))
+        file.write(OTHER_PROJECTS.format(*map(opsmith.cpp_dir, ("kernels", "aqlm"))))
+    on = (
+        "ANDROID_JNI",
+        "KERNELS_LLM",
+        "KERNELS_OPTIMIZED",
+        "KERNELS_QUANTIZED",
+        "XNNPACK",
     )
-    options = {
-        "CMAKE_CXX_COMPILER": "clang++",
-        "CMAKE_CXX_FLAGS": "-stdlib=libc++",
-        "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_DISABLE_FIND_PACKAGE_Python": True,
-    }
-    targets = ["jni", "ready_ops_executorch", "aqlm_executorch"]
-    build = build_project(tmp_path, targets=targets, options=STRICT | options)
-    assert b"libc++.so" in build.path("jni").read_bytes()
+    shell(
+        f"""
+        export CXX=clang++ CXXFLAGS=-stdlib=libc++
+        cmake -S executorch -B out/ios --install-prefix "$PWD/installed" -G Ninja \\
+          -DCMAKE_BUILD_TYPE=Release -DCMAKE_ARCHIVE_OUTPUT_DIRECTORY="$PWD/out/ios" \\
+          -DEXECUTORCH_OPTIMIZE_SIZE=ON {" ".join(f"-DEXECUTORCH_BUILD_{name}=ON" for name in on)}
+        cmake --build out/ios --target install ready_ops_executorch aqlm_executorch app \\
+          aqlm/CMakeFiles/aqlm_generate.dir/generator/main.cpp.o -j2
+        mv out/ios/libexecutorch_jni.so . && rm -r out/ios
+        """,
+        tmp_path,
+    )
+    xcode = (packed / "ios.xcconfig").read_text()
+    assert "/cmake-out/finder_ops/$(ET_PLATFORM)/" in xcode
+    archives = re.findall(r"_LIBRARIES\)/(\S+\.a)", xcode)
+    assert sorted(archives) == sorted(
+        f.name for f in tmp_path.glob("out/finder_ops/ios/*")
+    )
+    jni = tmp_path / "libexecutorch_jni.so"
+    assert b"libc++.so" in jni.read_bytes()
     run_python(
         """
         import ctypes, sys, numpy, torch, executorch.kernels.quantized
@@ -245,7 +215,7 @@ add_subdirectory("{opsmith.cpp_dir("aqlm")}" aqlm)
         assert boxes.flatten().equal(stored("output_0", "f4"))
         assert order.equal(stored("output_1", "i8"))
         """,
-        build.path("jni"),
+        jni,
         cwd=packed,
     )
 

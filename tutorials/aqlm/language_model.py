@@ -195,7 +195,41 @@ runner.generate(tokenizer.decode(prompt), greedy, pieces.append)
 assert "".join(pieces) == tokenizer.decode(answer)
 
 # %%
-# The usual mistake comes later, when a conversation outgrows the context. Writing past
+# A second turn is where apps go wrong. The runner keeps its position, so sending the history
+# again makes the model read it twice. Sending only the new message is wrong too, as the runner
+# never read the token that ended its reply. The plain way is to reset it, and send it all.
+
+from opsmith.aqlm.chat import Chat
+
+chat = Chat("smol.pte")
+chat.messages = [
+    {"role": "user", "content": "Name a city in Italy."},
+    {"role": "assistant", "content": "Rome."},
+]
+pieces = []
+runner.reset()
+runner.generate(
+    tokenizer.decode(chat.prompt_ids("And one in Spain?")), greedy, pieces.append
+)
+reply = "".join(pieces).removesuffix(tokenizer.eos_token)
+assert reply == "".join(chat.reply("And one in Spain?", max_tokens=40))
+
+# %%
+# An app has no Python to apply the template. ``opsmith aqlm pack`` writes it a folder that has
+# the template as fixed strings, with such a conversation in C++, Kotlin and Swift. Unfold the
+# folder's README to see what the app team gets.
+
+import shutil
+
+from opsmith.pack.language_model import pack_language_model
+from opsmith.tutorial import Document
+
+shutil.rmtree("app", ignore_errors=True)
+pack_language_model("smol.pte", "app")
+Document("app/README.md")
+
+# %%
+# Another mistake comes later, when a conversation outgrows the context. Writing past
 # the cache would corrupt memory, so both the generator and the kernel refuse.
 
 from pathlib import Path

@@ -126,7 +126,7 @@ shell("opsmith check lab --until values --deep", status=1, containing=found)
 # ---------------------
 # - Let the reference raise for whatever is not valid. It is the contract.
 # - Run ``opsmith check --deep`` before you ship. It also finds races that have not yet
-#   changed a result, and code that is wrong only on Arm.
+#   changed a result, and code that is wrong only on Arm or on a microcontroller.
 # - If NaN or infinity cannot reach your kernel, say ``skip = ["nan", "infinity"]`` in
 #   ``opsmith.toml``. A passing check then lists them as not tried.
 #

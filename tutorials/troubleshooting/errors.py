@@ -36,7 +36,7 @@ entry on this page that applies.
 # sphinx_gallery_order = 1
 # sphinx_gallery_after = "start/edit_the_kernel"
 # sphinx_gallery_terminal = True
-# sphinx_gallery_optional = ["program:aarch64-linux-gnu-g++", "program:qemu-aarch64"]
+# sphinx_gallery_optional = ["program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "cortex-m"]
 # sphinx_gallery_time_limit = 1800
 # sphinx_gallery_thumbnail_path = "_static/diagnosis.svg"
 
@@ -988,6 +988,36 @@ import shutil
 
 if shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64"):
     mistake("arm", "arm-differs", (CORE, "= x.data[i] +", "= -char(-1) * x.data[i] +"))
+
+# %%
+# cortex-m-differs
+# ~~~~~~~~~~~~~~~~
+# The kernel is right here, and wrong on a 32-bit microcontroller. Here it assumes that a
+# ``size_t`` has 8 bytes.
+
+has_board = shutil.which("arm-none-eabi-g++") and shutil.which("qemu-system-arm")
+if has_board:
+    half = (CORE, "= out.numel();", "= out.numel() * sizeof(size_t) / 8;")
+    mistake("cortex-m", "cortex-m-differs", half)
+
+# %%
+# uses-heap
+# ~~~~~~~~~
+# The kernel allocates memory, and a microcontroller may have no heap.
+
+if has_board:
+    memory = "  float* volatile copy = new float[count];\n  delete[] copy;\n"
+    mistake("cortex-m", "uses-heap", before(CORE, LOOP, memory))
+
+# %%
+# stack-too-large
+# ~~~~~~~~~~~~~~~
+# The kernel takes more stack than ``stack_bytes`` allows, as
+# :doc:`/tutorials/executorch/small_devices` explains.
+
+if has_board:
+    array = "  volatile float tile[100000];\n  tile[0] = 0;\n  alpha += tile[0];\n"
+    mistake("cortex-m", "stack-too-large", before(CORE, LOOP, array))
 
 # %%
 # A rebuilt library keeps running its old code

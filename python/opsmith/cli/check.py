@@ -63,7 +63,9 @@ _LABEL_WIDTH = 11
     help="Check only this operator, and not the model. The namespace may be left out.",
 )
 @click.option(
-    "--deep", is_flag=True, help="Also run the core under sanitizers, and on Arm."
+    "--deep",
+    is_flag=True,
+    help="Also run the core under sanitizers, on Arm and on a Cortex-M.",
 )
 @click.option("--fresh", is_flag=True, help="Reuse no pass of an earlier check.")
 @click.option("--watch", is_flag=True, help="Check again whenever a file changes.")

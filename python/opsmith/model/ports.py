@@ -34,7 +34,7 @@ class Signature:
             side: [Port(**port) for port in stored[side]]
             for side in ("inputs", "outputs")
         }
-        return cls(**{**stored, **ports})  # type: ignore[arg-type]
+        return cls(**{**stored, **ports})
 
     @property
     def has_ranges(self) -> bool:

@@ -66,7 +66,11 @@ class _Sizes:
                 isinstance(example, float) and math.isfinite(example)
             )
             is_fixed = example is not None and not isinstance(traced, torch.SymInt)
-            notes = ["always as in the example"] * is_fixed
+            notes = [
+                f"always {example!r}"
+                if isinstance(example, int | float)
+                else "always the same"
+            ] * is_fixed
             return Port(
                 name, declared.kind, value=example if is_plain else None, notes=notes
             )

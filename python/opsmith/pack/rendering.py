@@ -40,11 +40,15 @@ class Frame:
             if self.has_kernels
             else "The self-test"
         )
+        return self.steps(
+            size={own: own_bytes} | self.runtime.sizes(), program_bytes=program_bytes
+        )
+
+    def steps(self, **sizes: Any) -> str:
         is_for_text = self.runtime.is_for_text
         return self.render(
             self.readme_name,
-            size={own: own_bytes} | self.runtime.sizes(),
-            program_bytes=program_bytes,
+            **sizes,
             version=".".join(importlib.metadata.version("executorch").split(".")[:2]),
             shipped="`model.pte`" + " and `tokenizer.json`" * is_for_text,
             frameworks=[

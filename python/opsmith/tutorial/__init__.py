@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from opsmith._upstream.log import captured_log, silence_upstream
 from opsmith.tutorial.commands import run, shell
+from opsmith.tutorial.documents import Document
 from opsmith.tutorial.editing import edit, revise, write
 from opsmith.tutorial.folder import enter_empty_folder
 from opsmith.tutorial.tables import Table
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 __all__ = [
+    "Document",
     "Table",
     "edit",
     "enter_empty_folder",

@@ -12,7 +12,15 @@ from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
 from opsmith import OpsmithError
-from opsmith_site import excerpts, gallery, listings, notebooks, report, repository
+from opsmith_site import (
+    excerpts,
+    gallery,
+    listings,
+    notebooks,
+    packed_steps,
+    report,
+    repository,
+)
 from opsmith_site.runner import Runner
 from opsmith_site.schedule import settle_all
 from opsmith_site.stamp import Stamp
@@ -110,6 +118,7 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     listings.install(app)
     repository.install(app)
     app.connect("builder-inited", site.run_tutorials, priority=100)
+    app.connect("source-read", packed_steps.insert)
     app.connect("env-get-outdated", _read_every_page)
     app.connect("env-updated", site.write_downloads)
     app.connect("build-finished", site.finish, priority=900)

@@ -98,6 +98,13 @@ def _arm_wheel_name() -> str | None:
         return None
 
 
+def _cortex_m_versions() -> str | None:
+    compiler = "arm-none-eabi-g++"
+    library = _answer(compiler, "-print-file-name=libstdc++.a") or ""
+    found = [_answer(each, "--version") for each in (compiler, "qemu-system-arm")]
+    return str(found) if all(found) and Path(library).is_absolute() else None
+
+
 def _vulkan_versions() -> str | None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     header = ("-E", "-x", "c++", "-include", "vulkan/vulkan_core.h", os.devnull)
@@ -115,6 +122,12 @@ _NAMED = {
         "ExecuTorch's wheel for aarch64 Linux",
         "Let pip reach its package index once, so that it can be downloaded.",
         _arm_wheel_name,
+    ),
+    "cortex-m": Requirement(
+        "a compiler and an emulator for a Cortex-M",
+        "On Debian, install gcc-arm-none-eabi, libstdc++-arm-none-eabi-newlib and "
+        "qemu-system-arm.",
+        _cortex_m_versions,
     ),
     "vulkan": Requirement(
         "a Vulkan driver, with the headers, validation layers and shader compiler",

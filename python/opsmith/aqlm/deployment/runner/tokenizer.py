@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +56,22 @@ def tokenizer_json(tokenizer: Any, origin: object) -> str:
 def prompts(tokenizer: Any) -> list[str]:
     """Return texts as an app sends them: alone, and as the turns of a conversation."""
     turns = turns_of(tokenizer)
-    return [
-        *SAMPLES,
-        *(turns.prompt([text]) for text in SAMPLES),
-        turns.prompt(SAMPLES),
-    ]
+    alone = [turns.prompt([text]) for text in SAMPLES]
+    return _spellable(tokenizer, [*SAMPLES, *alone, turns.prompt(SAMPLES)])
+
+
+def _spellable(tokenizer: Any, texts: Sequence[str]) -> list[str]:
+    """Leave out the characters that the vocabulary has no token for."""
+
+    def is_lost(character: str) -> bool:
+        around, without = (
+            tokenizer.encode(f"a{middle}a", add_special_tokens=False)
+            for middle in (character, "")
+        )
+        return bool(around == without or tokenizer.unk_token_id in around)
+
+    lost = dict.fromkeys(map(ord, filter(is_lost, set("".join(texts)))))
+    return [text.translate(lost) for text in texts]
 
 
 @contextlib.contextmanager
@@ -96,10 +107,10 @@ def _compare_reading(runners: Any, tokenizer: Any) -> None:
             )
             raise _Differs(f"it reads {ours} where transformers reads {theirs}")
 
-    for text in (*_EDGES, *prompts(tokenizer)):
+    for text in (*_spellable(tokenizer, _EDGES), *prompts(tokenizer)):
         compare(text, tokenizer.encode(text, add_special_tokens=False, verbose=False))
     if not tokenizer.chat_template:
-        for text in SAMPLES:
+        for text in _spellable(tokenizer, SAMPLES):
             compare(turns_of(tokenizer).prompt([text]), tokenizer.encode(text))
 
 

@@ -1,6 +1,8 @@
 """Programs for ExecuTorch's own LLM runner, and the folder that an app team gets."""
 
 import json
+import re
+import shutil
 import subprocess
 
 import pytest
@@ -26,6 +28,13 @@ CONTEXT = 200
 PROMPT = "The quick brown fox jumps over the lazy dog. " * 4
 
 pytestmark = pytest.mark.slow
+
+
+def silence(folder, tokens):
+    """Give the tokens a logit of 0, which is never the largest."""
+    tensors = load_file(folder / "model.safetensors")
+    tensors["lm_head.weight"][tokens] = 0
+    save_file(tensors, folder / "model.safetensors")
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +88,7 @@ def test_a_llama_2_tokenizer_says_the_same_in_the_runner_as_in_chat(tmp_path):
     quantized_model(tmp_path, vocab_size=len(tokenizer), max_position_embeddings=256)
     tokenizer.save_pretrained(tmp_path)
     # The runner's Python binding fails on a token that is part of a character.
-    tensors = load_file(tmp_path / "model.safetensors")
-    tensors["lm_head.weight"][: tokenizer.convert_tokens_to_ids("<0xFF>") + 1] = 0
-    save_file(tensors, tmp_path / "model.safetensors")
+    silence(tmp_path, list(range(tokenizer.convert_tokens_to_ids("<0xFF>") + 1)))
     program = export(tmp_path, tmp_path / "m.pte", context=256, llm_runner=True)
 
     chat, turns, texts = Chat(program), turns_of(tokenizer), []
@@ -138,13 +145,31 @@ def test_a_packed_folder_has_all_that_the_runner_needs(aqlm, tmp_path):
     )
     assert "out of 3" in shell(block(out, "Test it", "sh"), out).stdout
 
-    messages = ["Name a color.", "And another?", *"abcde"]
-    chat = Chat(program, system=system)
-    wanted = "".join("".join(chat.reply(message)) + "\n" for message in messages)
-    said = subprocess.run(
-        [out / "build/test/aqlm_chat", out, *messages], capture_output=True
+    def positions_in_a_conversation(program):
+        messages, chat = (
+            ["Name a color.", "And é?", "Why?"],
+            Chat(program, system=system),
+        )
+        shutil.copy(program, out / "model.pte")
+        said = subprocess.run(
+            [out / "build/test/aqlm_chat", out, *messages], capture_output=True
+        )
+        replies = ["".join(chat.reply(message)) + "\n" for message in messages]
+        assert said.stdout.decode() == "".join(replies)
+        return [
+            int(position) for position in re.findall(rb"reads from (\d+)", said.stderr)
+        ]
+
+    # Bytes that are no text come back as other tokens, so that all is read again.
+    assert positions_in_a_conversation(program) == [0, 0, 0]
+    silence(
+        model,
+        [n for n, piece in enumerate(pieces) if not piece.isascii() or n in (0, 1, 3)],
     )
-    assert said.stdout.decode() == wanted
+    first, second, third = positions_in_a_conversation(
+        export(model, model / "ascii.pte", context=4096, llm_runner=True)
+    )
+    assert 0 == first < second < third
 
 
 def test_a_program_for_the_generator_alone_is_not_packed(aqlm, tmp_path):

@@ -150,7 +150,9 @@ shell("opsmith check tiny --stage cortex-m", containing="with no heap")
 kernel = "tiny/core/scaled_add.cpp"
 limit = """\
   const size_t most = size_t{4} * 1024 * 1024 * 1024;
-  if (x.numel() * sizeof(float) > most) return Status::invalid("x is too large");
+  if (x.numel() > static_cast<int64_t>(most / sizeof(float))) {
+    return Status::invalid("x is too large");
+  }
   out = x.shape;"""
 edit(kernel, "  out = x.shape;", limit)
 found = ["passed  values", "cortex-m-differs", "refuses"]

@@ -92,7 +92,7 @@ Status plan(Input rows, View<const T> weights, View<const int32_t> ends, Shape& 
   }
   for (int64_t e = 0, start = 0; e < ends.numel(); start = ends.data[e++]) {
     if (ends.data[e] < start || ends.data[e] > rows.shape[0]) {
-      return Status::invalid("ends must rise to at most %" PRId64 ", got %d",
+      return Status::invalid("ends must rise to at most %" PRId64 ", got %" PRId32,
                              rows.shape[0], ends.data[e]);
     }
   }

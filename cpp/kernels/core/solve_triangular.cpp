@@ -12,8 +12,8 @@ inline Status check_pivots(View<const int32_t> pivots, Shape shape) {
   }
   for (int64_t i = 0, count = pivots.numel(); i < count; ++i) {
     if (pivots.data[i] < 1 || pivots.data[i] > shape[-1]) {
-      return Status::invalid("pivots must be from 1 to %" PRId64 ", got %d", shape[-1],
-                             pivots.data[i]);
+      return Status::invalid("pivots must be from 1 to %" PRId64 ", got %" PRId32,
+                             shape[-1], pivots.data[i]);
     }
   }
   return Status::success();

@@ -27,6 +27,15 @@ bool is_in_core = false;
 // Below this, the stack holds only paint.
 uint32_t* deepest = stack_limit;
 
+// qemu runs a long block with no branch much faster than a short loop.
+template <int kCount>
+bool is_painted(const volatile uint32_t* words) {
+  uint32_t changed = 0;
+#pragma GCC unroll 64
+  for (int i = 0; i < kCount; ++i) changed |= words[i] ^ kPaint;
+  return !changed;
+}
+
 void fault() {
   _exit(kFaulted);
 }
@@ -58,12 +67,13 @@ int64_t watch(void (*run)(const void*), const void* body) {
   is_in_core = true;
   run(body);
   is_in_core = false;
-  const volatile uint32_t* word = stack_limit;
-  while (word < top && *word == kPaint) ++word;
+  uint32_t* word = stack_limit;
+  while (is_painted<64>(word)) word += 64;
+  while (word < top && is_painted<1>(word)) ++word;
   const int64_t bytes = (top - word) * sizeof(uint32_t);
   // end: watch
   // The replay's own functions run below here before the next call.
-  deepest = std::min(const_cast<uint32_t*>(word), top - 4096);
+  deepest = std::min(word, top - 4096);
   return bytes;
 }
 

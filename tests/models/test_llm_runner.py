@@ -143,7 +143,7 @@ def test_a_packed_folder_has_all_that_the_runner_needs(aqlm, tmp_path):
     (out / "tokenizer.json.pieces").write_bytes(
         b"".join(bytes([len(p)]) + p for p in pieces)
     )
-    assert "out of 3" in shell(block(out, "Test it", "sh"), out).stdout
+    assert "out of 2" in shell(block(out, "Test it", "sh"), out).stdout
 
     def positions_in_a_conversation(program):
         messages, chat = (
@@ -156,6 +156,7 @@ def test_a_packed_folder_has_all_that_the_runner_needs(aqlm, tmp_path):
         )
         replies = ["".join(chat.reply(message)) + "\n" for message in messages]
         assert said.stdout.decode() == "".join(replies)
+        assert said.stderr.endswith(b"[cut off]\n") == (chat.stop_reason != "end")
         return [
             int(position) for position in re.findall(rb"reads from (\d+)", said.stderr)
         ]

@@ -9,6 +9,8 @@ from opsmith.model.signature import signature_of
 from opsmith.model.trials import trials_of
 from opsmith.pack import literals
 from opsmith.pack.phone_calls import kotlin_call, swift_call
+from opsmith.pack.rendering import Frame
+from opsmith.pack.runtime import Runtime
 from opsmith.pte import Method, Value
 
 
@@ -65,3 +67,16 @@ def test_a_templates_text_stays_text():
     text = '"${x}\\(y)\n\f\\f'
     assert literals.kotlin_string(text) == r'"\"\${x}\\(y)\n\u000c\\f"'
     assert literals.swift_string(text) == r'"\"${x}\\(y)\n\u{c}\\f"'
+
+
+def test_the_check_of_inputs_holds_sizes_that_must_agree():
+    sizes = [(2, 8, "s0"), (3, 3, "3")]
+    ports = [Port(name, "", "float32", sizes=sizes) for name in ("image", "bias")]
+    facts = {"signature": Signature(ports, [], False, False)}
+    frame = Frame("app", Runtime([], [], 0, False), False, "model.md", facts)
+    header = frame.render("inputs.h")
+    assert (
+        'if (size(1, 0) != size(0, 0)) return "size 0 of input 1 must be size 0 of'
+        in header
+    )
+    assert "if (size(1, 1) != 3)" in header

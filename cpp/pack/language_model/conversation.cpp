@@ -59,7 +59,6 @@ std::unique_ptr<Conversation> Conversation::load(const std::string& folder) {
   return conversation;
 }
 
-// begin: unread
 // The runner keeps its position. It may go on from there only if it has read the start
 // of this prompt, in the very tokens that the whole prompt has.
 std::string Conversation::unread(const std::string& prompt) {
@@ -85,7 +84,6 @@ std::string Conversation::unread(const std::string& prompt) {
   runner_->reset();
   return prompt;
 }
-// end: unread
 
 Error Conversation::reply(const std::string& message,
                           const std::function<void(const std::string&)>& show,
@@ -102,6 +100,7 @@ Error Conversation::reply(const std::string& message,
   config.max_new_tokens = max_tokens;
   config.temperature = temperature;
   std::string reply;
+  int count = 0;
   bool has_begun = false, has_ended = false;
   const auto add = [&](const std::string& characters) {
     reply += characters;
@@ -109,6 +108,7 @@ Error Conversation::reply(const std::string& message,
   };
   const Error error = runner_->generate(rest, config, [&](const std::string& piece) {
     read_.push_back(piece);
+    ++count;
     has_ended |= contains(turns::kEnds, piece);
     if (has_ended) return runner_->stop();  // It would go on after a first token.
     if (contains(turns::kSpecial, piece)) return;
@@ -120,6 +120,9 @@ Error Conversation::reply(const std::string& message,
     read_.clear();
     return error;
   }
+  stop_ = has_ended             ? Stop::kEnd
+          : count == max_tokens ? Stop::kMaxTokens
+                                : Stop::kContext;
   read_.pop_back();  // The runner never reads the last token that it wrote.
   add(take_characters(bytes, true));
   if (turns::kHasHistory) {

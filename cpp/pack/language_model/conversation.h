@@ -1,5 +1,4 @@
-// A conversation through ExecuTorch's LLM runner, which says what `opsmith aqlm chat`
-// says.
+// A conversation with the model, through ExecuTorch's LLM runner.
 #pragma once
 
 #include <executorch/extension/llm/runner/text_llm_runner.h>
@@ -17,10 +16,15 @@ class Conversation {
   static std::unique_ptr<Conversation> load(const std::string& folder);
 
   // `show` gets the reply as it comes, in whole characters. The error is
-  // InvalidArgument if the conversation no longer fits the model's context.
+  // InvalidArgument if the message does not fit what is left of the model's context.
+  // The conversation is then as it was, so try a shorter one, or forget().
   executorch::runtime::Error reply(const std::string& message,
                                    const std::function<void(const std::string&)>& show,
                                    int max_tokens = 256, float temperature = 0);
+
+  // Why the last reply stopped.
+  enum class Stop { kEnd, kMaxTokens, kContext };
+  Stop stop() const { return stop_; }
 
   // Starts a new conversation.
   void forget() { history_.clear(); }
@@ -32,6 +36,7 @@ class Conversation {
   std::unique_ptr<executorch::extension::llm::TextLLMRunner> runner_;
   const tokenizers::Tokenizer* tokenizer_ = nullptr;  // The runner owns it.
   std::string history_;
+  Stop stop_ = Stop::kEnd;
   // The text of each token in the runner's KV cache.
   std::vector<std::string> read_;
 };

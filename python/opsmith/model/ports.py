@@ -1,6 +1,6 @@
 """A model's inputs and outputs, as a packed folder describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,8 @@ class Port:
     #: The example's, if it is no tensor.
     value: Any = None
     notes: list[str] = field(default_factory=list)
+    #: For each size: the least, the greatest, and its formula, which equal sizes share.
+    sizes: Sequence[tuple[int, int, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class Signature:
             for side in ("inputs", "outputs")
         }
         return cls(**{**stored, **ports})
+
+    def limits(self) -> Iterator[tuple[int, int, int, int, tuple[int, int] | None]]:
+        """Yield each input's position, dimension and bounds, and an earlier size that it equals."""
+        first: dict[str, tuple[int, int]] = {}
+        for position, port in enumerate(self.inputs):
+            for dim, (least, most, formula) in enumerate(port.sizes):
+                same = first.get(formula) if least < most else None
+                first.setdefault(formula, (position, dim))
+                yield position, dim, least, most, same
 
     @property
     def has_ranges(self) -> bool:

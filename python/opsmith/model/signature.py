@@ -84,11 +84,14 @@ class _Sizes:
         if len(declared.shape) > len(shape):
             formulas, shape = [*formulas, sympy.Integer(2)], [*shape, 2]
             notes.append("complex, as pairs of a real and an imaginary part")
-        ranges = ", ".join(map(self._range, formulas, declared.shape))
+        sizes = list(map(self._bounded, formulas, declared.shape))
+        ranges = ", ".join(str(b) if a == b else f"{a}..{b}" for a, b, _ in sizes)
         kind = f"{declared.dtype} [{ranges}], {layout_name(declared.dim_order)}"
-        return Port(name, kind, declared.dtype, shape, declared.dim_order, notes=notes)
+        return Port(
+            name, kind, declared.dtype, shape, declared.dim_order, None, notes, sizes
+        )
 
-    def _range(self, formula: sympy.Expr, most: int) -> str:
+    def _bounded(self, formula: sympy.Expr, most: int) -> tuple[int, int, str]:
         least = formula.subs(self._least)
         low = min(most, max(0, int(least))) if least.is_Integer else 0
-        return str(most) if low == most else f"{low}..{most}"
+        return low, most, str(formula)

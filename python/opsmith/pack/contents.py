@@ -50,10 +50,21 @@ def copied(origin: Path, to: str = "", *entries: str) -> dict[str, Content]:
     }
 
 
+def model_files(package: str, kept: Path) -> dict[str, Content]:
+    """Return the program, the example and the self-test."""
+    example = (cpp_dir("pack") / "example.cpp").read_text(encoding="utf-8")
+    return self_test_files(kept) | {
+        "model.pte": kept / "model.pte",
+        "example.cpp": example.replace("my_ops", package),
+    }
+
+
 def self_test_files(kept: Path) -> dict[str, Content]:
-    """Return the example, and the self-test with its stored call."""
+    """Return the self-test with its stored call."""
     stored = (kept / "call.txt", *sorted(kept.glob("*.bin")))
-    return copied(cpp_dir("pack") / "frame") | {f"selftest/{f.name}": f for f in stored}
+    return copied(cpp_dir("pack") / "selftest", "selftest/") | {
+        f"selftest/{f.name}": f for f in stored
+    }
 
 
 def kernel_sources(

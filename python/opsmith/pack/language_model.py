@@ -15,7 +15,7 @@ from opsmith.pack.packing import PackError, Place, scratch_folder, write_once_pr
 from opsmith.pack.rendering import Frame
 from opsmith.pack.runtime import Runtime
 from opsmith.scaffold import ScaffoldError
-from opsmith.scaffold.files import formatted, require_empty
+from opsmith.scaffold.files import require_empty
 from opsmith.system.paths import cpp_dir
 
 _PACKAGE = "aqlm"
@@ -57,7 +57,6 @@ def _pack(file: Path, out: Path, system: str | None) -> tuple[str, ...]:
         **copied(cpp_dir("pack") / "language_model"),
     }
     frame = _frame(program, forward, system)
-    files |= formatted({"turns.h": frame.render("turns.h")})
     tokens = tokenizer.encode("The sky is blue")[: program.context]
     inputs = (torch.tensor([tokens]), torch.tensor([0]))
     with scratch_folder() as name:

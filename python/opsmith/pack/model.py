@@ -8,7 +8,7 @@ from pathlib import Path
 from opsmith.model.files import Request, is_model, require_archive
 from opsmith.model.results import Verdict
 from opsmith.model.worker import in_worker
-from opsmith.pack.contents import copied, model_frame, self_test_files
+from opsmith.pack.contents import copied, model_files, model_frame
 from opsmith.pack.packing import (
     PackError,
     Place,
@@ -79,7 +79,7 @@ def _pack(request: Request, out: Path, on_step: Callable[[str], None]) -> Packed
             return _pack_project(verdict, project, out, request.timeout, on_step)
         frame = model_frame(package, kept_needs(kept))
         files = copied(cpp_dir("common"), "kernels/", "cmake")
-        files |= {"model.pte": kept / "model.pte", **self_test_files(kept)}
+        files |= model_files(package, kept)
         on_step("Building the folder's self-test")
         written = write_once_proven(frame, files, out, request.timeout)
     return PackedModel(verdict, f"{package}::kernels", written)

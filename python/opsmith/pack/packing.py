@@ -18,7 +18,7 @@ from opsmith.check import Checker, Report, Stage
 from opsmith.check.report import PASSED
 from opsmith.errors import OpsmithError
 from opsmith.model.results import Delegation, SignalToNoise
-from opsmith.pack.contents import kernel_sources, model_frame, self_test_files
+from opsmith.pack.contents import kernel_sources, model_files, model_frame
 from opsmith.pack.rendering import Frame
 from opsmith.project.description import Project
 from opsmith.project.reading import read_project
@@ -121,8 +121,7 @@ def _pack(
         needs = kept_needs(kept)
         frame = model_frame(package, needs, description.options)
         files = kernel_sources(description, checker.sources)
-        files["model.pte"] = kept / "model.pte"
-        files |= self_test_files(kept)
+        files |= model_files(package, kept)
         _require_no_local_path(files | frame.build_files(), project.folder)
         on_step("Building the folder's self-test")
         names = write_once_proven(frame, files, out, timeout)

@@ -75,7 +75,7 @@ def swift_call(signature: Signature) -> str:
         if port.dtype
     )
     return (
-        "```swift\nimport ExecuTorch\n\n"
+        "```swift\nimport ExecuTorch\nimport Foundation\n\n"
         'let module = Module(filePath: Bundle.main.path(forResource: "model", ofType: "pte")!)\n'
         f"{arrays}let outputs: [Value] = try module.forward([\n{inputs}])\n{results}```"
     )

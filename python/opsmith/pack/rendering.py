@@ -9,6 +9,7 @@ import jinja2
 
 from opsmith.pack import literals
 from opsmith.pack.runtime import Runtime
+from opsmith.scaffold.files import formatted
 from opsmith.scaffold.render.rendering import cpp_string
 
 if TYPE_CHECKING:
@@ -28,9 +29,14 @@ class Frame:
 
     def build_files(self) -> dict[str, str]:
         names = ("CMakeLists.txt", "runtime.cmake", "ios.xcconfig")
+        header = "turns.h" if self.runtime.is_for_text else "inputs.h"
+        place = (
+            header if self.runtime.is_for_text else f"include/{self.package}/{header}"
+        )
         operators = (*self.runtime.selected, *self.runtime.quantized)
         return {name: self.render(name) for name in names} | {
-            "operators.txt": "".join(f"{name}\n" for name in operators)
+            "operators.txt": "".join(f"{name}\n" for name in operators),
+            **formatted({place: self.render(header)}),
         }
 
     def readme(self, own_bytes: int, program_bytes: int) -> str:

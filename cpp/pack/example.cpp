@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <string>
 
+#include "my_ops/inputs.h"
 #include "selftest/stored.h"
 
 int main(int count, char** words) {
@@ -13,6 +14,10 @@ int main(int count, char** words) {
   // An app wraps its own memory instead: executorch::extension::from_blob(data, sizes).
   const auto call = stored::read_call(folder + "/selftest");
   if (!call) return 1;
+  if (const std::string fault = my_ops::fault_in_inputs(call->inputs); !fault.empty()) {
+    std::printf("%s\n", fault.c_str());
+    return 1;
+  }
 
   const auto outputs = module.forward(call->inputs);
   if (!outputs.ok()) {

@@ -4,17 +4,19 @@
 
 #include "conversation.h"
 
-// begin: answer
 bool answer(aqlm::Conversation& conversation, const std::string& message) {
   const auto error = conversation.reply(
       message, [](const std::string& text) { std::cout << text << std::flush; });
   std::cout << std::endl;
-  if (error == executorch::runtime::Error::Ok) return true;
+  if (error == executorch::runtime::Error::Ok) {
+    if (conversation.stop() != aqlm::Conversation::Stop::kEnd)
+      std::cerr << "[cut off]\n";
+    return true;
+  }
   std::cerr << "No reply: " << executorch::runtime::to_string(error)
             << ". Does the conversation still fit the model's context?\n";
   return false;
 }
-// end: answer
 
 int main(int count, char** words) {
   const std::string folder = count > 1 ? words[1] : ".";

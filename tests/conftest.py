@@ -1,6 +1,8 @@
 import gc
+import importlib
 import os
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -35,6 +37,11 @@ def pytest_addoption(parser):
         help="fail, rather than skip, a test whose requirement is missing (a GPU aside)",
     )
     parser.addoption("--clang", action="store_true", help="build all C++ with clang++")
+
+
+def pytest_collection_finish():
+    if "torch" in sys.modules:
+        importlib.import_module("opsmith._upstream.hastening").hasten_export()
 
 
 def pytest_configure(config):

@@ -7,11 +7,11 @@ from opsmith.model.ports import Port, Signature
 from opsmith.model.reference import Reference
 from opsmith.model.signature import signature_of
 from opsmith.model.trials import trials_of
-from opsmith.pack import literals
 from opsmith.pack.phone_calls import kotlin_call, swift_call
 from opsmith.pack.rendering import Frame
 from opsmith.pack.runtime import Runtime
 from opsmith.pte import Method, Value
+from opsmith.system import literals
 
 
 def declared(*shape):

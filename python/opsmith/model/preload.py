@@ -5,6 +5,7 @@ import importlib
 
 import torch
 
+from opsmith._upstream.hastening import hasten_export
 from opsmith._upstream.log import silence_upstream
 from opsmith.rewrites.registry import rewrites_in
 
@@ -23,6 +24,7 @@ def rehearse() -> None:
 def warm_up() -> None:
     """The first lowering spends seconds on imports and caches, which a fork would lose."""
     silence_upstream()
+    hasten_export()
     from executorch.backends.xnnpack.partition import xnnpack_partitioner
     from executorch.exir import to_edge_transform_and_lower
 

@@ -3,7 +3,7 @@
 import re
 
 from opsmith.model.ports import Port, Signature
-from opsmith.pack.literals import kotlin_string, swift_string
+from opsmith.system.literals import kotlin_string, swift_string
 
 # The array that holds each dtype, and the property that returns it.
 _KOTLIN = {

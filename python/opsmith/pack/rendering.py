@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from opsmith.pack import literals
 from opsmith.pack.runtime import Runtime
 from opsmith.scaffold.files import formatted
-from opsmith.scaffold.render.rendering import cpp_string
+from opsmith.system import literals
 
 if TYPE_CHECKING:
     from opsmith.aqlm.deployment.runner.turns import Trim
@@ -107,7 +106,7 @@ _ENVIRONMENT.filters.update(
     cell=literals.markdown_cell,
     cmake=literals.cmake_string,
     code=lambda names: ", ".join(f"`{name}`" for name in names),
-    cpp=cpp_string,
+    cpp=literals.cpp_string,
     kotlin=literals.kotlin_string,
     kotlin_trim=_kotlin_trim,
     swift=literals.swift_string,

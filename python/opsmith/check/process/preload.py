@@ -4,6 +4,7 @@ import importlib
 
 import torch
 
+from opsmith._upstream.hastening import hasten_export
 from opsmith._upstream.tracing import COMPILE_MODULES, EXPORT_MODULES, lighten_inductor
 
 #: PyTorch's own choice, which a fork goes back to.
@@ -35,6 +36,7 @@ def for_compile() -> None:
 def for_export() -> torch.export.ExportedProgram:
     for module in EXPORT_MODULES:
         importlib.import_module(module)
+    hasten_export()
     shapes = ({0: torch.export.Dim("rows", max=4)},)
     return torch.export.export(
         torch.nn.ReLU(), (torch.ones(2, 2),), dynamic_shapes=shapes

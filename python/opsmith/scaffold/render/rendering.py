@@ -1,7 +1,6 @@
 """Make a project's files from templates/, and from the C++ that all share in cpp/common."""
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from opsmith.scaffold.render.placeholder import Placeholder
 from opsmith.scaffold.schema import examples
 from opsmith.scaffold.schema.blueprint import Blueprint
 from opsmith.scaffold.schema.signature import Signature
+from opsmith.system.literals import cpp_string
 from opsmith.system.paths import REWRITES_DIR, cpp_dir
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -187,11 +187,3 @@ class Renderer:
 
     def _render(self, template: str, values: dict[str, Any]) -> str:
         return self._environment.get_template(f"{template}.jinja").render(values)
-
-
-def cpp_string(text: str) -> str:
-    plain = re.sub(r'(["\\])|(?<=\?)(\?)', lambda match: "\\" + match[0], text)
-    escaped = (
-        chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in plain.encode()
-    )
-    return f'"{"".join(escaped)}"'

@@ -1,4 +1,4 @@
-"""A user's text as a literal of each language in a packed folder, where it stays text."""
+"""A user's text as a literal of each language that Opsmith writes, where it stays text."""
 
 import json
 import re
@@ -9,6 +9,14 @@ def cmake_string(value: str | bool) -> str:
     text = ("ON" if value else "OFF") if isinstance(value, bool) else value
     marks = "=" * (text.count("=") + 1)
     return f"[{marks}[{text}]{marks}]"
+
+
+def cpp_string(text: str) -> str:
+    plain = re.sub(r'(["\\])|(?<=\?)(\?)', lambda match: "\\" + match[0], text)
+    escaped = (
+        chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in plain.encode()
+    )
+    return f'"{"".join(escaped)}"'
 
 
 def kotlin_string(text: str) -> str:

@@ -48,7 +48,8 @@ steps = {
 }
 build = build_project(opsmith.cpp_dir("executorch"), targets=list(steps))
 sizes = [size_of(build.path(target)) for target in steps]
-assert sizes == sorted(sizes, reverse=True) and len(set(sizes)) == len(sizes)
+plain, quiet, no_exceptions, collected, smallest = sizes
+assert plain > quiet > no_exceptions >= collected > smallest
 
 savings = ["", *(f"{1 - b / a:.0%}" for a, b in pairwise(sizes))]
 rows = zip(steps.values(), (f"{size:,}" for size in sizes), savings, strict=True)
@@ -59,7 +60,7 @@ Table(["Build", "Bytes", "Saved by this step"], rows)
 # gives only an error code, so keep a build with logging for your tests. ExecuTorch throws no
 # exceptions, yet a compiler writes the tables and the clean-up code for them unless it is told
 # not to. Removing dead code saves little here, as these few files call nearly all that they
-# define. It matters when you link a whole static runtime.
+# define. It saves more in :ref:`a static runtime <packed-size>`.
 #
 # A smaller program is of no use if it is wrong, so we run each one.
 
@@ -101,7 +102,7 @@ from opsmith.build import find_toolchain
 
 libraries = find_toolchain().wheels["executorch"] / "lib"
 parts = {
-    "Our application": sizes[-1],
+    "Our application": smallest,
     "The runtime": size_of(libraries / "libexecutorch.so"),
     "XNNPACK": size_of(libraries / "libexecutorch_backend_xnnpack.so"),
     "Built-in kernels": size_of(libraries / "libexecutorch_kernels_optimized.so"),

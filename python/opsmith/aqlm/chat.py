@@ -1,7 +1,6 @@
 """A conversation with a checkpoint, or with an exported program."""
 
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from opsmith.aqlm.deployment import Program
+from opsmith.aqlm.deployment.runner.turns import valid_text
 from opsmith.aqlm.deployment.threads import one_torch_thread
 from opsmith.aqlm.hub import load, load_dense, load_tokenizer, locate
 from opsmith.aqlm.hub.config import Config
@@ -56,7 +56,9 @@ class Chat:
             raise PromptError(f"{source} has no chat template, so no system message.")
         #: The turns so far, as transformers writes them.
         self.messages = (
-            [] if system is None else [{"role": "system", "content": _valid(system)}]
+            []
+            if system is None
+            else [{"role": "system", "content": valid_text(system)}]
         )
         #: Why the last reply stopped: ``"end"``, ``"max_tokens"`` or ``"context"``.
         self.stop_reason: str | None = None
@@ -66,7 +68,7 @@ class Chat:
 
     def prompt_ids(self, message: str) -> list[int]:
         """Return the tokens that the model reads before it replies to ``message``."""
-        message = _valid(message)
+        message = valid_text(message)
         if not self._tokenizer.chat_template:
             return list(self._tokenizer.encode(message, verbose=False))
         with blaming("The model's chat template refused the conversation"):
@@ -107,7 +109,7 @@ class Chat:
                 shown = whole
         if rest := text[len(shown) :]:
             yield rest
-        self.messages.append({"role": "user", "content": _valid(message)})
+        self.messages.append({"role": "user", "content": valid_text(message)})
         self.messages.append({"role": "assistant", "content": text})
 
     def _continue(self, prompt: list[int], max_tokens: int) -> Iterator[int]:
@@ -134,11 +136,6 @@ class Chat:
             return int(logits.argmax())
         chances = ((logits - logits.max()).double() / self._temperature).softmax(0)
         return int(chances.multinomial(1, generator=self._generator))
-
-
-def _valid(message: str) -> str:
-    """Bytes that are not UTF-8 reach an argument as characters that no tokenizer takes."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", message)
 
 
 class _Checkpoint:

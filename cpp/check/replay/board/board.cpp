@@ -71,11 +71,11 @@ int64_t watch(void (*run)(const void*), const void* body) {
   while (is_painted<64>(word)) word += 64;
   while (word < top && is_painted<1>(word)) ++word;
   const int64_t bytes = (top - word) * sizeof(uint32_t);
-  // end: watch
   // The replay's own functions run below here before the next call.
   deepest = std::min(word, top - 4096);
   return bytes;
 }
+// end: watch
 
 }  // namespace board
 

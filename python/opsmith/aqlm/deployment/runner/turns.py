@@ -1,5 +1,6 @@
 """A chat template as a few fixed strings, since an app has no Jinja."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -53,6 +54,11 @@ class Turns:
         return self.opening + history + space + self.message(last) + self.cue
 
 
+def valid_text(message: str) -> str:
+    """Bytes that are not UTF-8 reach an argument as characters that no tokenizer takes."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", message)
+
+
 def turns_of(tokenizer: Any, system: str | None = None) -> Turns:
     """Find the strings by giving the template texts that it cannot contain."""
     if system is not None and not tokenizer.chat_template:
@@ -80,7 +86,11 @@ def _plain(tokenizer: Any) -> Turns:
 
 def _templated(tokenizer: Any, system: str | None) -> Turns:
     def rendered(*texts: str) -> str:
-        messages = [{"role": "system", "content": system}] * (system is not None)
+        messages = (
+            [{"role": "system", "content": valid_text(system)}]
+            if system is not None
+            else []
+        )
         roles = ("user", "assistant")
         messages += [{"role": roles[n % 2], "content": t} for n, t in enumerate(texts)]
         with blaming("The model's chat template refused a conversation"):

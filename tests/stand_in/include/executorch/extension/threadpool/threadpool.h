@@ -9,6 +9,9 @@ struct ThreadPool {
   size_t get_thread_count() const { return extension::get_thread_count(); }
 };
 
+// Some of upstream's headers warn under -Wextra, as this does.
+inline void ignore(int unused) {}
+
 inline ThreadPool* get_threadpool() {
   static ThreadPool pool;
   return &pool;

@@ -122,7 +122,7 @@ def _pack(
         frame = model_frame(package, needs, description.options)
         files = kernel_sources(description, checker.sources)
         files |= model_files(package, kept)
-        _require_no_local_path(files | frame.build_files(), project.folder)
+        _require_no_local_path(files | frame.build_files, project.folder)
         on_step("Building the folder's self-test")
         names = write_once_proven(frame, files, out, timeout)
     splits, noise = tuple(needs["delegation"]["splits"]), needs.get("signal_to_noise")
@@ -141,7 +141,7 @@ def write_once_proven(
     frame: Frame, files: dict[str, Content], out: Path, timeout: float | None = None
 ) -> tuple[str, ...]:
     """Add the frame's files to these, and return the names of all."""
-    files = files | frame.build_files()
+    files = files | frame.build_files
     # Always at one path, so that each pack does not leave a build tree of its own.
     trial = cache_dir() / "packing" / frame.package
     with FileLock(trial.with_suffix(".lock")):

@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -26,6 +27,7 @@ class Frame:
     #: The CMake variables that the kernels are built with.
     settings: Mapping[str, str | bool] = field(default_factory=dict)
 
+    @cached_property
     def build_files(self) -> dict[str, str]:
         names = ("CMakeLists.txt", "runtime.cmake", "ios.xcconfig")
         header = "turns.h" if self.runtime.is_for_text else "inputs.h"

@@ -93,9 +93,9 @@ def _loaded(text: str) -> Iterator[Any]:
 
 
 def _compare_reading(runners: Any, tokenizer: Any) -> None:
-    def compare(text: str, wanted: list[int], bos: int = 0) -> None:
+    def compare(text: str, wanted: list[int]) -> None:
         try:
-            got = runners.encode(text, bos, 0)
+            got = runners.encode(text)
         except RuntimeError:
             raise _Differs(f"it fails to read {text!r}") from None
         if got != wanted:
@@ -110,8 +110,9 @@ def _compare_reading(runners: Any, tokenizer: Any) -> None:
     for text in (*_spellable(tokenizer, _EDGES), *prompts(tokenizer)):
         compare(text, tokenizer.encode(text, add_special_tokens=False, verbose=False))
     if not tokenizer.chat_template:
+        turns = turns_of(tokenizer)
         for text in _spellable(tokenizer, SAMPLES):
-            compare(turns_of(tokenizer).prompt([text]), tokenizer.encode(text))
+            compare(turns.prompt([text]), tokenizer.encode(text))
 
 
 def _compare_writing(runners: Any, tokenizer: Any) -> None:

@@ -1,25 +1,32 @@
 """Count the wrong kernels that ordinary tests, `opsmith check` and `--deep` each catch.
 
-Give words to try only the mutants whose kind or description has one of them.
+Give words to try only the mutants whose folder, kernel, kind or description has one of them.
 """
 
 import importlib
+import itertools
 import multiprocessing
 import os
 import sys
 import tempfile
-from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from mutants import PYTHON, Mutant, mechanical, right_source, write_project
-from planted import PLANTED
+from mutants import HELD_OUT, TUNED, Mutant, mutants_in, write_project
 
 from opsmith.build import build_project
 from opsmith.check import Checker
 
-MECHANICAL = 40
 SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    fails_ordinary_tests: bool
+    fails_check: bool
+    fails_deep: bool
+    is_misnamed: bool
 
 
 def ordinary_tests(folder: Path, library: Path, name: str) -> None:
@@ -45,61 +52,64 @@ def fails_ordinary_tests(folder: Path, name: str) -> bool:
     return process.exitcode != 0
 
 
-def verdicts(checker: Checker, folder: Path, mutant: Mutant) -> list[bool]:
-    kernel, name = folder / f"core/{mutant.operator}.cpp", mutant.operator
-    kernel.write_text(mutant.source())
+def verdicts(checker: Checker, folder: Path, mutant: Mutant) -> Verdicts:
+    (folder / "core" / mutant.file.name).write_text(mutant.source())
     # The stages between values and the deep ones are about the glue.
-    options = {"operator": name, "until": "values", "timeout": SECONDS}
+    options = {"operator": mutant.operator, "until": "values", "timeout": SECONDS}
     report = checker.check(folder, **options)
-    assert report.ok or report.failure.name != "build", (
-        f"{mutant} does not compile: {report}"
-    )
-    deep = checker.check(folder, deep=True, **options) if report.ok else report
-    found = [fails_ordinary_tests(folder, name), not report.ok, not deep.ok]
-    kernel.write_text(right_source(name))
+    assert report.ok or report.failure.name != "build", f"{mutant.what}: {report}"
+    is_missed = report.ok and mutant.cause
+    deep = checker.check(folder, deep=True, **options) if is_missed else report
     finding = deep.failure and deep.failure.finding
-    print(
-        *map(int, found),
-        name,
-        mutant.what,
-        "->",
-        finding and finding.entry,
-        file=sys.stderr,
+    said = f"{deep.failure.name}, {finding.entry}: {finding.cause}" if finding else "passes"
+    print(f"{mutant.operator}, {mutant.what}\n    {said}", file=sys.stderr)
+    return Verdicts(
+        fails_ordinary_tests(folder, mutant.operator),
+        not report.ok,
+        not deep.ok,
+        bool(finding and mutant.is_misnamed_by(finding)),
     )
-    return found
 
 
-def main(folder: Path, words: list[str]) -> None:
-    importlib.import_module(
-        "torch.testing._internal.optests"
-    )  # Once, for all the forks.
-    mutants = [
+def summarize(title: str, found: dict[Mutant, Verdicts]) -> None:
+    wrong = [each for mutant, each in found.items() if mutant.cause]
+    right = [each for mutant, each in found.items() if not mutant.cause]
+    cells = [
+        len(wrong),
+        sum(each.fails_ordinary_tests for each in wrong),
+        sum(each.fails_check for each in wrong),
+        sum(each.fails_deep for each in wrong),
+        sum(each.is_misnamed for each in wrong),
+        f"{sum(each.fails_check for each in right)} of {len(right)}",
+    ]
+    print(f"| {title} | {' | '.join(map(str, cells))} |")
+
+
+def main(scratch: Path, words: list[str]) -> None:
+    importlib.import_module("torch.testing._internal.optests")  # Once, for all forks.
+    found: dict[Mutant, Verdicts] = {}
+    chosen = [
         mutant
-        for mutant in (*PLANTED, *mechanical(MECHANICAL))
-        if not words or any(word in f"{mutant.kind} {mutant.what}" for word in words)
+        for mutant in (*mutants_in(TUNED), *mutants_in(HELD_OUT))
+        for text in [f"{mutant.file.parent.name} {mutant.operator} {mutant.kind} {mutant.what}"]
+        if not words or any(word in text for word in words)
     ]
     with Checker() as checker:
-        report = checker.check(write_project(folder), deep=True)
-        assert report.ok, f"A right kernel fails. {report}"
-        assert not any(fails_ordinary_tests(folder, name) for name in PYTHON)
-        found = {mutant: verdicts(checker, folder, mutant) for mutant in mutants}
-    groups = defaultdict(list)
-    for mutant, caught in found.items():
-        groups[mutant.kind].append(caught)
-    groups["All but mechanical"] = [found[m] for m in mutants if m in PLANTED]
+        for kernel, mutants in itertools.groupby(chosen, lambda mutant: mutant.file):
+            folder = write_project(scratch / kernel.stem, kernel)
+            for mutant in (Mutant(kernel, "as it is", ()), *mutants):
+                found[mutant] = verdicts(checker, folder, mutant)
     print(
-        "| Kind | Mutants | Ordinary tests | `check` | `--deep` |\n|---|--:|--:|--:|--:|"
+        "| Kernels | Mistakes | Ordinary tests | `check` | `--deep` | Wrong cause or file "
+        "| Right kernels that fail |\n|---|--:|--:|--:|--:|--:|--:|"
     )
-    for kind, rows in groups.items():
-        counts = " | ".join(str(sum(column)) for column in zip(*rows, strict=True))
-        print(f"| {kind} | {len(rows)} | {counts} |")
-    for mutant, (_, plain, deep) in found.items():
-        if not plain:
-            print(
-                f"Survives {'check' if deep else '--deep'}: {mutant.operator}, {mutant.what}"
-            )
+    for title, kernels in (("Tuned on", TUNED), ("Held out", HELD_OUT)):
+        summarize(title, {m: v for m, v in found.items() if m.file.parent == kernels})
+    for mutant, each in found.items():
+        if each.fails_check != bool(mutant.cause) or each.is_misnamed:
+            print(f"{mutant.operator}, {mutant.what}: {each}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder), sys.argv[1:])

@@ -35,7 +35,6 @@ struct Block {
   // The pages from `start` to `end` hold the data. The fence lies after or before them.
   char *start, *data, *end, *fence;
   size_t size;
-  // A NaN of any width. Blocks differ, so copying one's canary to another shows.
   uint32_t poison;
   char* touched;
 };
@@ -54,6 +53,10 @@ Block* blocks;
 std::atomic<size_t> used;
 std::atomic<bool> is_armed, has_overrun;
 bool fences_the_start;
+// What a new block holds, and what lies around it. Both are a NaN of any width, unless
+// an experiment sets them.
+uint32_t inside = ~0u, outside = ~0u;
+bool are_alike;
 std::atomic<int> alive, in_call;
 Block* of_call[kMostInCall];
 Overrun first_overrun;
@@ -90,8 +93,11 @@ void* guarded(size_t size, size_t alignment) {
   char* data = fences_the_start ? start : end - padded;
   char* fence = fences_the_start ? start - kFenceBytes : end;
   Block* block = block_of(data);
-  *block = {start, data, end, fence, size, 0xffffff00u | (number % 255), nullptr};
-  open_pages(start, bytes, block->poison);
+  // Blocks differ, so copying one's canary to another shows.
+  const uint32_t poison = are_alike ? outside : outside ^ (1 + number % 255);
+  *block = {start, data, end, fence, size, poison, nullptr};
+  open_pages(start, bytes, poison);
+  if (are_alike) std::memset(data, inside, size);
   of_call[number] = block;
   ++alive;
   return data;
@@ -149,6 +155,13 @@ bool opsmith_guard_arm(bool at_the_start) {
   in_call = 0;
   has_overrun = false;
   return is_armed = true;
+}
+
+// For calls whose results are compared with one another.
+void opsmith_guard_fill(bool is_experiment, uint32_t within, uint32_t around) {
+  are_alike = is_experiment;
+  inside = within;
+  outside = around;
 }
 
 // Returns whether anything went beyond a block since it was armed.

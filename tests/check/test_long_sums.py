@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from opsmith._upstream.sums import SumObserver
-from opsmith.check.context.judging import fault_in
+from opsmith.check.judging.verdict import fault_in
 from opsmith.check.variations.call import Call
 
 N = 1 << 20

@@ -209,10 +209,10 @@ def below_autograd() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def poisoned_allocations() -> Iterator[None]:
+def poisoned_allocations(is_on: bool) -> Iterator[None]:
     """Fill new tensors with NaN, so that an unwritten element cannot be right by luck."""
     # The public switch would import Inductor.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch._C._set_deterministic_algorithms(is_on, warn_only=True)
     try:
         yield
     finally:

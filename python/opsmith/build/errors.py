@@ -32,3 +32,7 @@ class LoaderRefused(LoadError):
 
 class RestartRequired(LoadError):
     """This process holds another version of the library, which it cannot unload."""
+
+
+class BuildTimeout(BuildError):
+    """A step of the build took longer than it was allowed."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opsmith.build.errors import BuildError
+from opsmith.build.errors import BuildError, BuildTimeout
 from opsmith.build.toolchain import Toolchain
 from opsmith.system.processes import Command, describe_exit, process_group
 
@@ -132,7 +132,7 @@ class BuildTree:
                     errors="replace"
                 )
             except subprocess.TimeoutExpired:
-                raise BuildError(
+                raise BuildTimeout(
                     f"{step} {self.source} took more than {self.timeout:g} s."
                 ) from None
         if process.returncode < 0:

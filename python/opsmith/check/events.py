@@ -10,7 +10,7 @@ EVENTS_FILE = "events.jsonl"
 TRACE_FILE = "trace"
 LOG_FILE = "log.txt"
 #: What the step in progress works on.
-DATA_FILE = "data.pt"
+DATA_FILE = "data.pickle"
 #: The model's program and one right call of it, which `pack` takes.
 KEPT_FOLDER = "kept"
 _LOG_LINES = 6

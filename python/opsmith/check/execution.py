@@ -110,14 +110,13 @@ class Execution:
             scheduling.results(order, known, due, start, on_pass)
         ) as results:
             for stage in results:
-                if (
-                    stage.finding
-                    and stage.name == "values"
-                    and "sanitizers" in self.wanted
-                ):
+                if stage.finding and stage.name in pipeline.CALLING_STAGES:
                     results.close()
                     run = next(run for run in runs if stage in run.stages)
-                    stage = self._located(stage, run)
+                    if run.has_crashed:
+                        stage, run = self._explained(stage, run)
+                    if "sanitizers" in self.wanted:
+                        stage = self._located(stage, run)
                 yield stage
 
     def _start(self, job: Job, suspect: Path | None = None) -> Run:
@@ -127,6 +126,15 @@ class Execution:
     def _hand_over(self, kept: Path) -> None:
         if self.keep_model and kept.is_dir():
             shutil.copytree(kept, self.keep_model, dirs_exist_ok=True)
+
+    def _explained(self, stage: Stage, crashed: Run) -> tuple[Stage, Run]:
+        """Have a new process make experiments on the call that crashed."""
+        (job,) = pipeline.jobs([("values", stage.operator)], crashed.job.subjects)
+        with self._start(job, crashed.folder / DATA_FILE) as run:
+            second = run.finish()[0].finding
+        if not second or second.entry in ("hang", "python-error"):
+            return stage, crashed
+        return dataclasses.replace(stage, finding=second), run
 
     def _located(self, stage: Stage, failed: Run) -> Stage:
         """Give a failed call to the sanitizers, which may know the line."""

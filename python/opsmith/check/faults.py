@@ -43,6 +43,12 @@ define(
     f"should be returned. {DEEP_HINT}",
 )
 define(
+    "data-race",
+    "kernel",
+    "Give each thread memory of its own: no static buffer, and no variable that several "
+    f"ranges of a parallel loop write to. {DEEP_HINT}",
+)
+define(
     "hang",
     "kernel",
     "Look for a loop that never ends. If it is only slow, raise --timeout.",

@@ -46,10 +46,14 @@ PIPELINE = {
     ),
     "executorch": Spec(("out-variant",), _IN_EXECUTORCH, (), True),
     "runner": Spec(("executorch",), _IN_EXECUTORCH, (), True),
+    "search": Spec(("values",), _ALONE),
     "sanitizers": Spec(("values",), _ALONE),
     "arm": Spec(("values",), _ALONE),
     "cortex-m": Spec(("values",), _ALONE),
+    "huge": Spec(("values",), _ALONE),
 }
+#: Those whose failing call is small enough to be made again.
+CALLING_STAGES = ("values", "search")
 #: Those that follow the others in a deep check.
 DEEP_STAGES = tuple(name for name, spec in PIPELINE.items() if spec.process == _ALONE)
 #: Every other stage, in order.

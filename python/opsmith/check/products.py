@@ -10,6 +10,8 @@ class Products:
     torch: list[str] = field(default_factory=list)
     executorch: list[str] = field(default_factory=list)
     runner: str | None = None
+    #: The PyTorch library once more, with cores that count their branches.
+    coverage: str | None = None
     #: The libraries that CMake was told to link to the runner.
     runner_libraries: list[str] = field(default_factory=list)
     #: The folder that holds those that CMake built.

@@ -93,7 +93,7 @@ class Report:
         found = [what for stage in self.stages for what in stage.untried]
         found += [stage.name for stage in self.stages if stage.name not in passed]
         if self.stages[-1].name not in DEEP_STAGES:
-            found.append("sanitizers and Arm (--deep)")
+            found.append("sanitizers, Arm and a longer search (--deep)")
         return [*dict.fromkeys(found), "a real device"]
 
     def to_json(self) -> dict[str, Any]:

@@ -28,6 +28,15 @@ class DescriptionError(OpsmithError):
 
 
 @dataclass(frozen=True)
+class Budget:
+    """What the values stage may spend on an operator."""
+
+    calls: int = 800
+    #: Of the largest tensor in a call. All calls together get a few times as many.
+    elements: int = 1 << 20
+
+
+@dataclass(frozen=True)
 class Description:
     """One operator, together with what it shares with the rest of its project."""
 
@@ -53,6 +62,7 @@ class Description:
     tolerance: float = DEFAULT_TOLERANCE
     #: The kinds of variation that are outside the operator's contract.
     skip: list[str] = field(default_factory=list)
+    budget: Budget = Budget()
     #: On a microcontroller. ExecuTorch's example for a Cortex-M has this much in all.
     stack_bytes: int = 32 * 1024
     source: str = "."

@@ -17,7 +17,7 @@ SKIPPABLE = (
     *("sizes", "ranks", "0-d", "mismatches"),
     *("strides", "alignment", "aliasing", "dtypes"),
     *("numbers", "integers", "large-values", "tiny-values", "nan", "infinity"),
-    *("threads", "leaks", "cortex-m"),
+    *("zeros", "ties", "threads", "leaks", "huge", "cortex-m"),
 )
 
 Keys = Mapping[str, CoreSchema]
@@ -83,6 +83,18 @@ _SETTINGS = {
     "tolerance": _TOLERANCE,
     "stack_bytes": must(
         "be a whole number from 1 to 4000000", schemas.int_schema(ge=1, le=4_000_000)
+    ),
+    "budget": _table(
+        {
+            "calls": must(
+                "be a whole number from 10 to 1000000",
+                schemas.int_schema(ge=10, le=10**6),
+            ),
+            "elements": must(
+                "be a whole number from 100 to 100000000",
+                schemas.int_schema(ge=100, le=10**8),
+            ),
+        }
     ),
     "skip": must(
         f"be a list of some of {', '.join(SKIPPABLE)}",

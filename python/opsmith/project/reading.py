@@ -7,6 +7,7 @@ from typing import Any
 
 from opsmith.project.description import (
     FILE_NAME,
+    Budget,
     Description,
     DescriptionError,
     Project,
@@ -140,6 +141,7 @@ def _description(
         for table in (shared, derived, own)
         for role, name in table.get("files", {}).items()
     }
+    fields["budget"] = Budget(**shared.get("budget", {}) | own.get("budget", {}))
     fields["lowers_to"] = fields.get("lowers_to") or fields["operator"]
     for key in fields.keys() & _OPERATOR_NAMES:
         fields[key] = OperatorName.parse(fields[key])

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -35,6 +36,17 @@ class Overrun(ctypes.Structure):
         return f"{'writes' if self.is_write else 'reads'} {side} of {owner}"
 
 
+class Fill(NamedTuple):
+    """What an experiment puts into new blocks of memory, and around them."""
+
+    inside: int
+    outside: int
+
+
+_NAN = 0xFFFFFFFF
+NANS, ZEROS_INSIDE, NUMBERS_AROUND = Fill(_NAN, _NAN), Fill(0, _NAN), Fill(_NAN, 0x42004200)
+
+
 @dataclass
 class Watch:
     #: The first access beyond a block, once the watch has ended.
@@ -42,9 +54,11 @@ class Watch:
 
 
 @contextlib.contextmanager
-def guard_zones(*, at_the_start: bool) -> Iterator[Watch]:
+def guard_zones(fill: Fill | None, *, at_the_start: bool) -> Iterator[Watch]:
     """Poison and guard all that the block allocates. Reads show on one side only."""
     watch, overrun = Watch(), Overrun()
+    if IS_GUARDED:
+        _PROCESS.opsmith_guard_fill(bool(fill), *map(ctypes.c_uint32, fill or NANS))
     is_armed = IS_GUARDED and _PROCESS.opsmith_guard_arm(at_the_start)
     try:
         yield watch

@@ -1,7 +1,6 @@
 """One check, as the process that runs the operator sees it."""
 
 import contextlib
-import copyreg
 import glob
 import json
 import os
@@ -11,14 +10,13 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from opsmith._upstream.operators import Operator, find_operator
+from opsmith.check.context.saving import save
 from opsmith.check.events import DATA_FILE, EVENTS_FILE, LOG_FILE, log_since
 from opsmith.check.faults import ENTRIES, Diagnosis, Fault
 from opsmith.check.products import Products
@@ -28,9 +26,6 @@ from opsmith.project.layout import GENERATED_MODULES
 _MESSAGE_LINES = 4
 _MESSAGE_WIDTH = 300
 _NATIVE_LOG = re.compile(r"\.(cpp|cc|h):\d+\]")
-
-# An argument may be one, and torch.save cannot store it.
-copyreg.pickle(torch.memory_format, lambda value: (pkgutil.resolve_name, (str(value),)))
 
 
 @dataclass
@@ -72,9 +67,13 @@ class Session:
         """The operator that runs the project's kernel, even if the name is PyTorch's."""
         return find_operator(str(self.description.twin or self.description.operator))
 
+    @property
+    def _data_file(self) -> str:
+        return f"{self.folder}/{DATA_FILE}"
+
     def emit(self, event: dict[str, Any]) -> None:
-        with (self.folder / EVENTS_FILE).open("a") as events:
-            events.write(json.dumps(event) + "\n")
+        with open(f"{self.folder}/{EVENTS_FILE}", "ab", buffering=0) as events:
+            events.write(f"{json.dumps(event)}\n".encode())
 
     def attempt(
         self,
@@ -85,23 +84,21 @@ class Session:
         command: str = "",
         if_crash: Diagnosis | None = None,
         is_guarded: bool = False,
+        suspect: object = None,
     ) -> None:
         """Say what comes next, so that its failure or crash can be told and repeated.
 
         :param doing: The subject of a sentence: "Calling the operator on sample 1".
         :param script: Python that does the same, after the prelude. It sees ``data``.
         :param is_guarded: Whether the script needs the library with the guard zones.
+        :param suspect: A call that another process should look into, if it crashes.
         """
         lines = [*self.loaded.script, *self.prelude]
         if data is not None:
             if data is not self.loaded.saved:
-                # Writing over a file would make ext4 wait for the disk.
-                (self.folder / DATA_FILE).unlink(missing_ok=True)
-                torch.save(data, self.folder / DATA_FILE)
+                save(self._data_file, data, suspect)
                 self.loaded.saved = data
-            lines.append(
-                f"data = torch.load({str(self.folder / DATA_FILE)!r}, weights_only=False)"
-            )
+            lines.append(f"data = pickle.load(open({self._data_file!r}, 'rb'))")
         sys.stdout.flush()
         sys.stderr.flush()
         self._attempt = {
@@ -110,7 +107,8 @@ class Session:
             "command": command,
             "is_guarded": is_guarded,
             "patience": self.patience,
-            "log_offset": (self.folder / LOG_FILE).stat().st_size,
+            "log_offset": os.path.getsize(f"{self.folder}/{LOG_FILE}"),
+            "is_suspect": suspect is not None and if_crash is None,
         }
         self.emit({"attempt": self._record(if_crash or Diagnosis("crash"))})
 
@@ -158,12 +156,11 @@ class Session:
 
     def _record(self, diagnosis: Diagnosis) -> dict[str, Any]:
         entry = ENTRIES[diagnosis.entry]
-        diagnosis = replace(diagnosis, role=diagnosis.role or entry.role)
         return self._attempt | {
             "entry": diagnosis.entry,
             "cause": diagnosis.cause,
             "fix": diagnosis.fix or entry.fix,
-            "file": self.description.file_for(diagnosis.role),
+            "file": self.description.file_for(diagnosis.role or entry.role),
         }
 
     def _own_line(self, error: BaseException, diagnosis: Diagnosis) -> str:

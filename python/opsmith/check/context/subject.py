@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,19 +12,23 @@ from typing import Any
 import torch
 
 from opsmith._upstream.operators import schema_of
-from opsmith.check.context.comparing import Outputs, difference, outputs_of
-from opsmith.check.context.judging import fault_in
+from opsmith.check.judging.comparing import Outputs, Tolerance, difference, outputs_of
+from opsmith.check.judging.verdict import Mismatch, fault_in
 from opsmith.check.context.session import Session
 from opsmith.check.faults import Diagnosis, Fault
 from opsmith.check.variations.call import Call
 from opsmith.model.attempt import Attempt
 from opsmith.model.reference import Reference
+from opsmith.project.description import DEFAULT_TOLERANCE
 from opsmith.project.schema import arguments_of
 from opsmith.pte import Method
 
 REFERENCE_SCRIPT = "reference(*args, *kwargs.values())"
 
 _MAX_SAMPLES = 100
+_ON_THE_CPU = (
+    "Give samples on the CPU. A Triton kernel runs there if you set TRITON_INTERPRET=1."
+)
 _REFERENCE_CRASHES = "Make the reference raise an exception for this call."
 
 
@@ -56,11 +61,14 @@ class Subject:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.description = session.description
-        #: The calls that the operator accepted, once the values stage has run.
+        #: The calls that the operator accepted, once the values stage has run. Of those
+        #: that were drawn at random, it has the ones that reached something new.
         self.accepted: list[Call] = []
         #: Those, and the calls that it refused.
         self.tried: list[Call] = []
-        #: A call that failed in an earlier process, if this one is only to find the line.
+        #: What the values stage leaves for the stages that search further.
+        self.exploration: Any = None
+        #: A call that failed in an earlier process, if this one is only to find out why.
         self.suspect: Call | None = None
         #: What a pass does not cover, in a few words each.
         self.untried: list[str] = []
@@ -91,7 +99,8 @@ class Subject:
         if not 0 < len(given) <= _MAX_SAMPLES:
             raise Fault("bad-sample", f"{name} must give 1 to {_MAX_SAMPLES} calls.")
         return [
-            self.as_call(f"sample {n}", sample) for n, sample in enumerate(given, 1)
+            replace(self.as_call(f"sample {n + 1}", sample), origin=n)
+            for n, sample in enumerate(given)
         ]
 
     @cached_property
@@ -99,14 +108,10 @@ class Subject:
         """The reference, called as the operator is even if it has no keyword-only part."""
         if not self.description.reference:
             return self._on_dense_copies
-        function = self.session.resolve("reference")
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if self.takes_keywords(function, self.samples[0]):
-                return function(*args, **kwargs)
-            return function(*args, *kwargs.values())
-
-        return call
+        function: Callable[..., Any] = self.session.resolve("reference")
+        if self.takes_keywords(function, self.samples[0]):
+            return function
+        return lambda *args, **kwargs: function(*args, *kwargs.values())
 
     @staticmethod
     def takes_keywords(function: Callable[..., Any], call: Call) -> bool:
@@ -132,27 +137,32 @@ class Subject:
             self.last_refusal = error
             return None
 
-    def announced_reference(self, call: Call) -> Outputs | None:
+    def announced_reference(
+        self, call: Call, meter: AbstractContextManager[Any] | None = None
+    ) -> Outputs | None:
         """Do as ``expected`` does, where a crash should be blamed on the reference."""
         if self.description.reference:
             crash = Diagnosis("crash", role="reference", fix=_REFERENCE_CRASHES)
             self.attempt("The reference on", call, REFERENCE_SCRIPT, crash)
         else:
             self.attempt("Calling the operator on", call, "op(*args, **kwargs)")
-        return self.expected(call)
+        with meter or nullcontext():
+            return self.expected(call)
 
     def differs(self, actual: Outputs, expected: Outputs) -> str | None:
         return difference(actual, expected, self.description.tolerance)
 
     def fault_in(
         self, actual: Outputs, expected: Outputs, call: Call | None
-    ) -> str | None:
+    ) -> Mismatch | str | None:
         """Describe a difference, unless rounding in ``call`` explains it."""
         if call is None:
             return self.differs(actual, expected)
-        return fault_in(
-            actual, expected, call, self.expected, self.description.tolerance
-        )
+        # An approximation, for which its author has raised the tolerance, errs by the
+        # scale of the whole result.
+        fraction = self.description.tolerance
+        tolerance = Tolerance(fraction, is_shared=fraction > DEFAULT_TOLERANCE)
+        return fault_in(actual, expected, call, self.expected, tolerance)
 
     def attempt(
         self,
@@ -166,10 +176,11 @@ class Subject:
         """Announce a step on ``call``, whose script sees `op`, `args` and `kwargs`."""
         self.session.attempt(
             f"{doing} {call.label}",
-            f"args, kwargs = data\n{script.strip()}",
+            f"args, kwargs = data\ntorch.set_num_threads({call.threads})\n{script.strip()}",
             data=call.data,
             if_crash=if_crash,
             is_guarded=is_guarded,
+            suspect=call,
         )
 
     def swap_hint(self, call: Call, actual: Outputs) -> str:
@@ -181,7 +192,7 @@ class Subject:
                     replace(call, values=call.values | {first: b, second: a})
                 )
                 if swapped and not self.differs(actual, swapped):
-                    return f" It behaves as if {first} and {second} were swapped."
+                    return f". It behaves as if {first} and {second} were swapped"
         return ""
 
     def _on_dense_copies(self, *args: Any, **kwargs: Any) -> Any:
@@ -226,6 +237,14 @@ class Subject:
             frozenset(a.name for a in arguments if a.keyword_only),
             frozenset(a.name for a in arguments if a.mutated),
         )
+        for name, tensor in call.tensors.items():
+            if tensor.device.type != "cpu":
+                raise Fault(
+                    "bad-sample",
+                    f"In {label}, {name} is on the device {tensor.device}. A check runs "
+                    "only on the CPU, where it can guard memory.",
+                    fix=_ON_THE_CPU,
+                )
         return call.mapped(lambda _, tensor: tensor.detach())
 
 

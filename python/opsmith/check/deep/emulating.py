@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opsmith.build import BuildError
-from opsmith.check.context.comparing import Outputs
+from opsmith.check.judging.comparing import Outputs
 from opsmith.check.context.subject import Subject
 from opsmith.check.deep.replaying import Replay, build_replay, first_error
 from opsmith.check.faults import DoesNotApply, Fault
@@ -36,7 +36,7 @@ def calls_within(subject: Subject, elements: int) -> list[Call]:
     return [
         call
         for call in subject.accepted
-        if call.kind is Kind.SAMPLE
+        if call.is_sample
         or (call.kind is not Kind.STRIDES and call.elements <= elements)
     ]
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from opsmith.build import BuildError, build_project
-from opsmith.check.context.comparing import Outputs, flattened, outputs_of
+from opsmith.check.judging.comparing import Outputs, flattened, outputs_of
 from opsmith.check.context.subject import Subject
 from opsmith.check.deep import recording
 from opsmith.check.faults import DoesNotApply

@@ -16,7 +16,7 @@ from opsmith._upstream.operators import (
     schemas_in,
 )
 from opsmith._upstream.sizes import size_range
-from opsmith.check.context.comparing import flattened
+from opsmith.check.judging.comparing import flattened
 from opsmith.check.context.session import Session
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import UNKNOWN, Fault, define

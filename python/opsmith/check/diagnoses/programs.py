@@ -3,15 +3,18 @@
 import difflib
 
 from opsmith._upstream import executorch
-from opsmith.check.context.comparing import Outputs, last_outputs
+from opsmith.check.judging.comparing import Outputs, last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.faults import Fault, define
-from opsmith.check.variations import ENTRY_FOR_VARIATION
+from opsmith.check.variations.call import Kind
 from opsmith.pte.needs import compare_with_runtime
 
 _WRITE_ONE = (
     "Write one, starting from `opsmith add --schema {}`, or delegate that part."
 )
+
+# In PyTorch the core got the same call right, or never saw it.
+_LEFT_TO_THE_BINDING = {Kind.DTYPE: "dtype-unchecked", Kind.STRIDES: "strides-ignored"}
 
 define(
     "kernel-name",
@@ -85,8 +88,8 @@ def why_wrong(
     subject: Subject, program: Program, trial: Trial, actual: Outputs, cause: str
 ) -> Fault:
     assert program.method and trial.expected
-    if trial.call and trial.call.kind in ENTRY_FOR_VARIATION:
-        return Fault(ENTRY_FOR_VARIATION[trial.call.kind], cause, "executorch")
+    if trial.call and trial.call.kind in _LEFT_TO_THE_BINDING:
+        return Fault(_LEFT_TO_THE_BINDING[trial.call.kind], cause, "executorch")
     planned = last_outputs(list(program.method.outputs), trial.expected)
     for name, output in actual.items():
         shape = getattr(output, "shape", None)
@@ -98,4 +101,4 @@ def why_wrong(
                 f"{cause} That is the largest shape that was planned.",
             )
     hint = subject.swap_hint(trial.call, actual) if trial.call else ""
-    return Fault("binding-differs", f"{cause} In PyTorch it is right.{hint}")
+    return Fault("binding-differs", f"{cause} In PyTorch it is right{hint}.")

@@ -8,26 +8,19 @@ import torch
 
 from opsmith._upstream.operators import below_autograd
 from opsmith.check.context import memory
-from opsmith.check.context.comparing import Outputs, outputs_of
+from opsmith.check.judging.comparing import Outputs, outputs_of
 from opsmith.check.context.subject import Subject
-from opsmith.check.faults import DEEP_HINT, Diagnosis, Fault, define
+from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.variations.call import Call
+from opsmith.check.variations.shrinking import shrink, spelled
 
-# An odd count too, so that the work does not divide evenly.
-_THREAD_COUNTS = (1, 2, 7, 2)
 _ROUNDS_AT_ONCE = 6
 _CALLS_IN_WINDOW = 16
 _WINDOWS = 4
+_TRIES_TO_SHRINK = 30
 # The smallest block that malloc gives.
 _LEAST_BLOCK = 32
 
-_REPEAT = """
-for threads in [1, 2, 7] * 20:
-    torch.set_num_threads(threads)
-    ours, theirs = copy.deepcopy((args, kwargs)), copy.deepcopy((args, kwargs))
-    wanted = reference(*theirs[0], *theirs[1].values())
-    torch.testing.assert_close(op(*ours[0], **ours[1]), wanted, rtol=1e-3, atol=1e-3)
-"""
 _AT_ONCE = """
 from concurrent.futures import ThreadPoolExecutor
 halved = [a / 2 if torch.is_tensor(a) and a.is_floating_point() else a for a in args]
@@ -44,29 +37,10 @@ for _ in range(4):
 """
 
 define(
-    "data-race",
-    "kernel",
-    "Give each thread memory of its own: no static buffer, and no variable that several "
-    f"ranges of a parallel loop write to. {DEEP_HINT}",
-)
-define(
     "memory-leak",
     "kernel",
     "Free what the kernel allocates, on every path, or let it take scratch memory.",
 )
-
-
-def require_repeatable(subject: Subject, call: Call) -> None:
-    """``call`` gave the right result once, and should be large enough to use threads."""
-    expected = subject.run(subject.reference, call)
-    subject.attempt("Repeating the call on", call, _REPEAT, Diagnosis("data-race"))
-    usual = torch.get_num_threads()
-    for threads in _THREAD_COUNTS:
-        torch.set_num_threads(threads)
-        if fault := subject.fault_in(_run(subject, call), expected, call):
-            cause = f"On {call.label}, the result was right once. With {threads} threads, {fault}."
-            raise Fault("data-race", cause)
-    torch.set_num_threads(usual)
 
 
 def require_thread_safe(subject: Subject, call: Call) -> None:
@@ -120,11 +94,21 @@ def require_no_leak(subject: Subject, call: Call) -> None:
     texts = [value for value in call.values.values() if isinstance(value, str)]
     # PyTorch's stable ABI leaks these, unless a generated binding frees them.
     upstream = sum(2 * _LEAST_BLOCK + 16 + len(text.encode()) for text in texts)
-    if (leaked := leaked_bytes(subject, call)) > upstream:
-        cause = (
-            f"The heap grows by about {leaked} bytes with each call on {call.label}."
-        )
-        raise Fault("memory-leak", cause)
+    if leaked_bytes(subject, call) <= upstream:
+        return
+
+    def leaks(smaller: Call) -> bool:
+        try:
+            return leaked_bytes(subject, smaller) > upstream
+        except Exception:  # It is free to refuse a variation.
+            return False
+
+    smallest = shrink(call, leaks, _TRIES_TO_SHRINK)
+    leaked = leaked_bytes(subject, call)
+    cause = f"The heap grows by about {leaked} bytes with each call on {call.label}."
+    fault = Fault("memory-leak", cause)
+    fault.smallest = spelled(smallest)
+    raise fault
 
 
 def _run(subject: Subject, call: Call, *, is_copy: bool = False) -> Outputs:

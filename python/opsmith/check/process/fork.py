@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 
 from opsmith._upstream.log import silence_upstream
+from opsmith.check.context.saving import load_suspect
 from opsmith.check.context.session import Loaded, Session
 from opsmith.check.context.subject import Subject
 from opsmith.check.events import JOB_FILE, TRACE_FILE
@@ -52,16 +53,15 @@ def main(place: str) -> NoReturn:
 
 def _run_job(folder: Path, job: Job, products: Products, suspect: Path | None) -> None:
     observer = Observer(folder / TRACE_FILE)
+    if suspect:
+        torch.set_num_threads(1)  # Each experiment is a fork, which a pool would hang.
     subjects = enter_project(job.subjects, products, folder)
     # The deep stages replay the calls that the values stage makes.
     first = ["load", *["values"] * (job.is_deep and not suspect)]
     for name in dict.fromkeys([*first, *job.stages]):
         for subject in subjects:
             if suspect and name != "load":
-                args, kwargs = torch.load(suspect, weights_only=False)
-                subject.suspect = subject.as_call(
-                    "that call", subject.by_name(args) | kwargs
-                )
+                subject.suspect = load_suspect(suspect)
             if _run_stage(name, subject, observer) == FAILED:
                 return
 

@@ -108,8 +108,11 @@ class Run(contextlib.AbstractContextManager["Run"]):
         #: The steps that have ended, and those that are still to end.
         self.stages: list[Stage] = []
         self.waiting = job.steps
+        #: Whether it died in a call of the operator, for a reason that is not yet known.
+        self.has_crashed = False
         self._fork, self._timeout, self._may_grow = fork, timeout, may_grow
-        self._offset, self._attempt = 0, None
+        self._offset = 0
+        self._attempt: Any = None
         self._started = time.monotonic()
         self._deadline = self._started + _START_UP_SECONDS
 
@@ -141,6 +144,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             self.close()
             finding = _sudden_end(self._attempt, status, self._timeout, self.folder)
             self._end(FAILED, now - self._started, "", finding)
+            self.has_crashed = status is not None and self._attempt["is_suspect"]
         return self.stages[count:]
 
     def finish(self) -> list[Stage]:

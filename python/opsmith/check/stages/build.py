@@ -1,17 +1,27 @@
 """The build stage: the libraries and the runner compile and link."""
 
+import functools
 import shlex
+import sys
 from pathlib import Path
 
-from opsmith.build import BuildError, build_project
-from opsmith.build.errors import UnusablePath
+from opsmith.build import Build, BuildError, build_project
+from opsmith.build.errors import BuildTimeout, UnusablePath
 from opsmith.build.extension import build_extension
 from opsmith.check.diagnoses.building import why_not_built
 from opsmith.check.diagnoses.staleness import why_stale
 from opsmith.check.faults import ENTRIES, Failed, define
 from opsmith.check.products import Products
 from opsmith.check.report import Finding
-from opsmith.project.description import DescriptionError, Project, is_path
+from opsmith.project.description import (
+    Description,
+    DescriptionError,
+    Project,
+    is_path,
+)
+from opsmith.system.paths import cpp_dir
+
+_COVERAGE = "opsmith_coverage"
 
 define(
     "not-synced", "description", "Run `opsmith sync`, which says what else to change."
@@ -40,13 +50,11 @@ def run(
                 project.folder / description.setup, folder / "packages", timeout
             )
         if targets:
-            built = build_project(
-                description.cmake_folder,
-                targets=targets,
-                options=description.options,
-                timeout=timeout,
-            )
-            products.sources = sorted(map(str, built.compiled))
+            built = _with_coverage_if_possible(description, targets, timeout)
+            if _COVERAGE in built.files:
+                products.coverage = str(built.path(_COVERAGE))
+            own = (path for path in built.compiled if path.parent != _coverage_folder())
+            products.sources = sorted(map(str, own))
             products.folder = str(built.folder)
 
         def locate(name: str) -> str:
@@ -79,3 +87,29 @@ def run(
     except BuildError as error:
         raise Failed(why_not_built(description, targets, str(error))) from None
     return products
+
+
+def _with_coverage_if_possible(
+    description: Description, targets: list[str], timeout: float | None
+) -> Build:
+    """A compiler may lack what coverage needs, and that is no fault of the project."""
+    options: dict[str, str | bool] = dict(description.options)
+    build = functools.partial(
+        build_project, description.cmake_folder, options=options, timeout=timeout
+    )
+    if sys.platform == "linux" and f"{description.module}_torch" in targets:
+        options["OPSMITH_PACKAGE"] = str(description.module)
+        options["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = str(
+            _coverage_folder() / "target.cmake"
+        )
+        try:
+            return build(targets=[*targets, _COVERAGE])
+        except BuildTimeout:
+            raise
+        except BuildError:
+            pass
+    return build(targets=targets)
+
+
+def _coverage_folder() -> Path:
+    return cpp_dir("check") / "coverage"

@@ -9,8 +9,8 @@ from opsmith._upstream.tracing import (
     lighten_inductor,
     operator_at_fault,
 )
-from opsmith.check.context.comparing import Outputs
-from opsmith.check.context.judging import fault_in
+from opsmith.check.judging.comparing import Outputs, Tolerance
+from opsmith.check.judging.verdict import fault_in
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.stages.gradients import gradients, gradients_if_any
@@ -70,10 +70,8 @@ def _compile_backward(subject: Subject, sample: Call) -> None:
             error, Fault("tracing-error", cause, "gradient", _TRACEABLE)
         ) from error
     derivative = functools.partial(gradients_if_any, operator, names=names)
-    expected, tolerance = (
-        gradients(operator, sample, names),
-        subject.description.tolerance,
-    )
+    expected = gradients(operator, sample, names)
+    tolerance = Tolerance(subject.description.tolerance, is_shared=True)
     if fault := fault_in(actual, expected, sample, derivative, tolerance):
         raise Fault("wrong-gradient", f"Under torch.compile, {fault}.")
 

@@ -4,7 +4,7 @@ import copy
 import re
 from typing import Any
 
-from opsmith.check.context.comparing import last_outputs
+from opsmith.check.judging.comparing import last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses.lowering import out_schema
 from opsmith.check.diagnoses.programs import why_not_loaded, why_wrong

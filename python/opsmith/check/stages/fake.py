@@ -6,15 +6,15 @@ import torch
 
 from opsmith._upstream.operators import has_fake_kernel, has_kernel
 from opsmith._upstream.tracing import fake_mode
-from opsmith.check.context.comparing import Outputs, flattened, named
+from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.stages.compile import run_compiled
-from opsmith.check.variations.call import Call, Kind
+from opsmith.check.variations.call import VALUE_KINDS, Call, Kind
 from opsmith.model.places import dtype_name
 
 _OPCHECK = "torch.library.opcheck(op, args, kwargs)"
-
+_MAX_SIZES = 24
 
 define(
     "no-fake-kernel",
@@ -49,7 +49,7 @@ def run(subject: Subject) -> str:
         cause = f"{subject.description.lowers_to} has no fake kernel, so nothing can trace it."
         with session.blaming(Diagnosis("no-fake-kernel", cause)):
             _fake_results(subject, subject.samples[0])
-    calls = [call for call in subject.accepted if _may_change_the_fake(call)]
+    calls = _those_that_may_change_the_fake(subject.accepted)
     is_composite = has_kernel(session.kernel_operator, "CompositeImplicitAutograd")
     composite = Diagnosis(
         "composite-kernel",
@@ -85,10 +85,13 @@ def run(subject: Subject) -> str:
     return f"agrees with the kernel on {len(calls)} calls"
 
 
-def _may_change_the_fake(call: Call) -> bool:
+def _those_that_may_change_the_fake(accepted: list[Call]) -> list[Call]:
     """It sees no values, and a few sizes stand for the rest."""
-    unseen = (Kind.ALIGNMENT, Kind.ALIASING, Kind.INTEGERS, Kind.LARGE, Kind.TINY)
-    return call.kind not in (*unseen, Kind.NAN, Kind.INFINITY) and not call.is_in_series
+    unseen = {Kind.ALIGNMENT, Kind.ALIASING, Kind.INTEGERS, *VALUE_KINDS}
+    calls = [call for call in accepted if not call.kinds & unseen]
+    resized = [call for call in calls if call.kind is Kind.SIZES]
+    left_out = set(resized[_MAX_SIZES:]) - set(resized[::8])
+    return [call for call in calls if call not in left_out]
 
 
 def _suits_opcheck(sample: Call) -> bool:

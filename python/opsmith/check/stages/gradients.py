@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from opsmith._upstream.operators import has_kernel
-from opsmith.check.context.comparing import Outputs, flattened
-from opsmith.check.context.judging import fault_in
+from opsmith.check.judging.comparing import Outputs, Tolerance, flattened
+from opsmith.check.judging.verdict import fault_in
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
 from opsmith.check.variations.call import Call
@@ -90,7 +90,8 @@ def run(subject: Subject) -> str:
                 "wrong-gradient", f"The backward pass fails on {sample.label}."
             ) from error
         derivative = functools.partial(gradients_if_any, subject.reference, names=names)
-        tolerance = subject.description.tolerance
+        # The weights of the results are no inputs, so nothing shows where they cancel.
+        tolerance = Tolerance(subject.description.tolerance, is_shared=True)
         if fault := fault_in(actual, expected, sample, derivative, tolerance):
             raise Fault("wrong-gradient", f"On {sample.label}, {fault}.")
         checked |= dict.fromkeys(names)

@@ -71,7 +71,7 @@ def _load_project(session: Session) -> None:
     description = session.description
     folders = filter(None, [str(description.folder), session.products.packages])
     session.loaded.script += [
-        "import copy, pkgutil, sys",
+        "import copy, pickle, pkgutil, sys",
         "import torch",
         *(f"sys.path.insert(0, {folder!r})" for folder in folders),
     ]

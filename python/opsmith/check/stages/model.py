@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from opsmith._upstream.sizes import size_range
-from opsmith.check.context.comparing import Outputs, flattened, named
+from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses import models
 from opsmith.check.diagnoses.lowering import why_model_not_lowered

@@ -13,7 +13,7 @@ import torch
 
 from opsmith._upstream.executorch import edge_settings
 from opsmith._upstream.operators import Operator, has_kernel, schemas_in
-from opsmith.check.context.comparing import flattened
+from opsmith.check.judging.comparing import flattened
 from opsmith.check.context.subject import Program, Subject
 from opsmith.check.diagnoses.lowering import (
     out_schema,

@@ -49,7 +49,7 @@ def run(subject: Subject) -> str:
     if "threads" in subject.description.skip:
         return f"{len(calls)} calls under ASan and UBSan"
     # Which thread touches what does not depend on the odd values and dtypes.
-    plain = [c for c in calls if c.kind in (Kind.SAMPLE, Kind.SIZES, Kind.NUMBERS)]
+    plain = [call for call in calls if call.kinds <= {Kind.SIZES, Kind.NUMBERS}]
     _run(subject, plain or calls, [*_fixed_addresses(), threads], "twice")
     return f"{len(calls)} calls under ASan and UBSan, {len(plain)} under TSan"
 

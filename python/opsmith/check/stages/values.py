@@ -1,6 +1,6 @@
 """The values stage: the operator against its reference, on samples and variations."""
 
-import time
+from dataclasses import replace
 
 import torch
 
@@ -8,23 +8,13 @@ from opsmith._upstream.operators import find_operator, schema_of
 from opsmith.check.context import memory
 from opsmith.check.context.subject import REFERENCE_SCRIPT, Subject
 from opsmith.check.diagnoses import repeating
-from opsmith.check.diagnoses.calls import try_call
+from opsmith.check.diagnoses.causes import look_into_crash
+from opsmith.check.diagnoses.exploring import Exploration
 from opsmith.check.diagnoses.signatures import torch_mismatch
 from opsmith.check.faults import Diagnosis, Fault, define
-from opsmith.check.variations.call import Call, Kind
-from opsmith.check.variations.schedule import Schedule
-from opsmith.check.variations.shrinking import shrink, spelled
-from opsmith.project.schema import arguments_of
+from opsmith.check.variations.call import THREADS, Call, Kind
 
-# The same on every machine, and odd, so that the work does not divide evenly.
-_THREADS = 3
-# Of processor time. The next call may take the square of four times as long.
-_SLOW_SECONDS = 0.3
-_MAX_LEAK_TESTS = 4
-_SHRINKABLE = (
-    *("wrong-values", "extreme-values", "out-of-bounds"),
-    *("strides-ignored", "alignment-assumed"),
-)
+_OTHER_THREADS = (1, 2, 7, 2)
 
 define(
     "autograd-recursion",
@@ -36,31 +26,22 @@ define(
 
 def run(subject: Subject) -> str:
     samples, description = subject.samples, subject.description
-    for sample in samples if description.reference else ():
-        _require_valid(subject, sample)
     if description.twin:
         subject.session.prelude.append(f"op = {description.twin.in_python}")
+    if subject.suspect:
+        look_into_crash(subject, subject.suspect)
+        return "it did not crash again"
+    for sample in samples if description.reference else ():
+        _require_valid(subject, sample)
     usual = torch.get_num_threads()
-    torch.set_num_threads(_THREADS)
-    _try_samples(subject)
-    schedule = Schedule(
-        samples, arguments_of(subject.schema), subject.announced_reference
-    )
-    for call in schedule.variations():
-        _try(subject, call)
-    is_cut_short = False
-    for series in schedule.growing():
-        is_cut_short |= not all(_is_quick(subject, call) for call in series)
-    _repeat(subject)
+    subject.exploration = exploration = Exploration(subject)
+    _try_samples(subject, exploration)
+    exploration.vary_and_search()
+    _repeat(subject, exploration)
     torch.set_num_threads(usual)
     _call_through_autograd(subject, samples[0])
-
-    largest = max(call.elements for call in subject.accepted)
-    subject.untried += [f"over {largest:,} elements"] * is_cut_short
-    subject.untried += description.skip
-    refused = len(subject.tried) - len(subject.accepted)
-    verdict = "right" if description.reference else "consistent (no reference)"
-    return f"{len(subject.accepted)} calls {verdict}, {refused} refused cleanly"
+    subject.untried += [*exploration.limits(), *description.skip]
+    return exploration.summary()
 
 
 def _require_valid(subject: Subject, sample: Call) -> None:
@@ -73,14 +54,14 @@ def _require_valid(subject: Subject, sample: Call) -> None:
         subject.run(reference, sample)
 
 
-def _try_samples(subject: Subject) -> None:
+def _try_samples(subject: Subject, exploration: Exploration) -> None:
     bound = subject.description.bound_as or subject.description.lowers_to
     mismatch = torch_mismatch(
         subject.session.products.torch, schema_of(find_operator(str(bound)))
     )
     for sample in subject.samples:
         try:
-            _try(subject, sample, mismatch)
+            exploration.make(sample, if_crash=mismatch)
         except Fault as fault:
             fault.diagnosis = mismatch or _about_the_kernel_that_ran(subject, fault)
             raise
@@ -99,68 +80,19 @@ def _about_the_kernel_that_ran(subject: Subject, fault: Fault) -> Diagnosis:
     )
 
 
-def _is_quick(subject: Subject, call: Call) -> bool:
-    started = time.process_time()
-    _try(subject, call)
-    # An ordinary kernel is never cut short, however slow the machine.
-    return time.process_time() - started < _SLOW_SECONDS + call.elements * 1e-6
-
-
-def _try(subject: Subject, call: Call, if_crash: Diagnosis | None = None) -> None:
-    if call.kind.value in subject.description.skip:
-        return
-    try:
-        is_accepted = try_call(subject, call, if_crash)
-    except Fault as fault:
-        if fault.diagnosis.entry == "wrong-values" and _is_right_alone(subject, call):
-            cause = f"{fault.diagnosis.cause} On one thread it is right."
-            raise Fault("data-race", cause) from None
-        if fault.diagnosis.entry in _SHRINKABLE and not if_crash:
-            _shrink(subject, call, fault)
-        raise
-    subject.tried.append(call)
-    subject.accepted += [call] * is_accepted
-
-
-def _is_right_alone(subject: Subject, call: Call) -> bool:
-    torch.set_num_threads(1)
-    try:
-        return try_call(subject, call)
-    except Fault:
-        return False
-    finally:
-        torch.set_num_threads(_THREADS)
-
-
-def _shrink(subject: Subject, call: Call, fault: Fault) -> None:
-    def fails(smaller: Call) -> bool:
-        try:
-            try_call(subject, smaller)
-        except Fault as other:
-            return other.diagnosis.entry == fault.diagnosis.entry
-        return False
-
-    smallest = shrink(call, fails)
-    # Once more, so that it is the call that the reproducer makes.
-    if fails(smallest):
-        fault.smallest = spelled(smallest)
-    else:
-        fails(call)
-
-
-def _repeat(subject: Subject) -> None:
-    skip, plain = subject.description.skip, (Kind.SAMPLE, Kind.SIZES)
-    calls = [call for call in subject.accepted if call.kind in plain]
+def _repeat(subject: Subject, exploration: Exploration) -> None:
+    skip = subject.description.skip
     if "threads" not in skip:
-        # Long enough for threads to overlap, and short enough to repeat.
-        middling = min(calls, key=lambda call: abs(call.elements - 200_000))
-        repeating.require_repeatable(subject, middling)
-        repeating.require_thread_safe(subject, middling)
+        busiest = exploration.for_repeating()
+        for threads in _OTHER_THREADS:
+            other = busiest.named(Kind.THREADS, f"{threads} thread{'s' * (threads > 1)}")
+            exploration.make(replace(other, threads=threads), is_drawn=True)
+        torch.set_num_threads(THREADS)
+        repeating.require_thread_safe(subject, busiest)
     if not memory.IS_GUARDED:
         subject.untried.append("guard zones and leaks (they need glibc and a compiler)")
     elif "leaks" not in skip:
-        small = [call for call in calls if 0 < call.elements <= 1 << 16] or calls
-        for call in small[:_MAX_LEAK_TESTS]:
+        for call in exploration.for_leaks():
             repeating.require_no_leak(subject, call)
 
 

@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 
+#: The same on every machine, and odd, so that the work does not divide evenly.
+THREADS = 3
+
 _MAX_SIZES_VARIED = 4
 
 
@@ -33,6 +36,16 @@ class Kind(enum.Enum):
     TINY = "tiny-values"
     NAN = "nan"
     INFINITY = "infinity"
+    ZEROS = "zeros"
+    #: Equal neighbours, and values halfway between two integers.
+    TIES = "ties"
+    THREADS = "threads"
+
+
+#: Those that change only what the floating-point tensors hold.
+VALUE_KINDS = frozenset(
+    (Kind.LARGE, Kind.TINY, Kind.NAN, Kind.INFINITY, Kind.ZEROS, Kind.TIES)
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +55,20 @@ class Call:
     values: dict[str, Any]
     keyword_only: frozenset[str]
     mutated: frozenset[str]
+    #: The last change that made it, and all of them.
     kind: Kind = Kind.SAMPLE
+    kinds: frozenset[Kind] = frozenset()
+    #: The position of the sample that it comes from.
+    origin: int = 0
+    threads: int = THREADS
     #: The integer tensors whose values the reference limits, as it does an index's.
     indices: frozenset[str] = frozenset()
-    #: Whether it is one of many that differ only in one size.
-    is_in_series: bool = False
     #: Gives dense copies of its tensors this call's places in memory, if they are special.
     arrange: Callable[["Call"], "Call"] | None = None
+
+    @property
+    def is_sample(self) -> bool:
+        return self.kind is Kind.SAMPLE
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -98,6 +118,10 @@ class Call:
 
     def copied(self) -> "Call":
         """Copy the tensors, with their strides and the memory that they share."""
+        tensors = self.tensors.values()
+        is_apart = len({t.untyped_storage().data_ptr() for t in tensors}) == len(tensors)
+        if is_apart and all(map(_fills_its_memory, tensors)):  # Ten times as quick.
+            return self.mapped(lambda _, tensor: tensor.clone())
         shared: dict[int, Any] = {}
         return self.mapped(lambda _, tensor: copy.deepcopy(tensor, shared))
 
@@ -105,9 +129,12 @@ class Call:
         """Give each tensor contiguous memory of its own."""
         return self.mapped(lambda _, t: t.clone(memory_format=torch.contiguous_format))
 
+    def with_values(self, changed: dict[str, Any]) -> "Call":
+        return replace(self, values=self.values | changed)
+
     def named(self, kind: Kind, how: str) -> "Call":
-        joint = "with" if self.kind is Kind.SAMPLE else "and"
-        return replace(self, label=f"{self.label} {joint} {how}", kind=kind)
+        label = f"{self.label} {'with' if self.is_sample else 'and'} {how}"
+        return replace(self, label=label, kind=kind, kinds=self.kinds | {kind})
 
     def varied(
         self,
@@ -141,6 +168,11 @@ class Call:
         return f"{name}.shape[{tensor.shape.index(size)}]"
 
 
-def seeded() -> torch.Generator:
+def _fills_its_memory(tensor: torch.Tensor) -> bool:
+    is_plain = tensor.is_contiguous() and not tensor.is_conj()
+    return is_plain and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def seeded(seed: int = 0) -> torch.Generator:
     """The same project always gets the same calls."""
-    return torch.Generator().manual_seed(0)
+    return torch.Generator().manual_seed(seed)

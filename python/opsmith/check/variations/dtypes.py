@@ -27,6 +27,9 @@ def dtype_variations(sample: Call) -> Iterator[Call]:
             other = narrow if tensor.dtype == wide else wide
             how = f"{name} as {dtype_name(other)}"
             yield sample.varied(Kind.DTYPE, how, _converter(other), only=name)
+        if name in floats and len(floats) > 1 and tensor.dtype != torch.float16:
+            to_half = _converter(torch.float16)
+            yield sample.varied(Kind.DTYPE, f"{name} as float16", to_half, only=name)
 
 
 def as_dtype(sample: Call, dtype: torch.dtype) -> Call:
@@ -34,15 +37,14 @@ def as_dtype(sample: Call, dtype: torch.dtype) -> Call:
         Kind.DTYPE,
         f"{dtype_name(dtype)} tensors",
         lambda tensor: (
-            _converted(tensor, dtype) if tensor.is_floating_point() else tensor
+            converted(tensor, dtype) if tensor.is_floating_point() else tensor
         ),
     )
 
 
-def _converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    if not dtype.is_floating_point and has_no_ties(
-        tensor
-    ):  # Truncating would make some.
+def converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    is_truncated = tensor.is_floating_point() and not dtype.is_floating_point
+    if is_truncated and has_no_ties(tensor):  # Truncating would make some.
         tensor = tensor.unique(return_inverse=True)[1] - (tensor < 0).sum()
     return tensor.to(dtype)
 

@@ -1,7 +1,6 @@
 """Calls with other values of the arguments that are not tensors."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from opsmith.check.variations.call import Call, Kind
@@ -19,7 +18,7 @@ def number_variations(sample: Call, arguments: Sequence[Argument]) -> Iterator[C
         for value in _others(sample, argument, given):
             if repr(value) not in seen:
                 seen.add(repr(value))
-                call = replace(sample, values=sample.values | {argument.name: value})
+                call = sample.with_values({argument.name: value})
                 is_list = argument.is_tensor and value is not None
                 shown = f" of length {len(value)}" if is_list else f"={value!r}"
                 yield call.named(Kind.NUMBERS, f"{argument.name}{shown}")

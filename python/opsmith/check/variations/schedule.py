@@ -1,6 +1,7 @@
-"""Which calls a check makes, and in what order: the plain before the odd, small before large."""
+"""The variations that change one thing at a time, the plain before the odd."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -26,49 +27,54 @@ class Schedule:
         samples: Sequence[Call],
         arguments: Sequence[Argument],
         reference: Reference,
+        skipped: frozenset[Kind],
     ) -> None:
-        self._arguments, self._reference = arguments, reference
+        self._arguments, self._reference, self._skipped = arguments, reference, skipped
         self._samples = [self._with_indices(s) for s in samples[:_MAX_SAMPLES_VARIED]]
-        self._small = [self._smallest_valid(sample) for sample in self._samples]
+        #: Each sample, or a smaller form of it if it is slow to vary in every way.
+        self.small = [self._smallest_valid(sample) for sample in self._samples]
 
-    def variations(self) -> Iterator[Call]:
-        for sample in self._samples:
-            yield from sizes.size_variations(sample)
-            yield from strides.stride_variations(sample)
-            yield from dtype_variations(sample)
-            yield from sizes.mismatches(sample)
-        for call in self._small:
+    def variations(self, most: int) -> list[Call]:
+        """Where there are too many, each kind gets its turn."""
+        calls = [call for call in self._all() if not call.kinds & self._skipped]
+        turns = {kind: itertools.count() for kind in Kind}
+        turn = {call: next(turns[call.kind]) for call in calls}
+        kept = set(sorted(calls, key=turn.__getitem__)[:most])
+        return [call for call in calls if call in kept]
+
+    def _all(self) -> Iterator[Call]:
+        for sample, small in zip(self._samples, self.small, strict=True):
+            if small is not sample:
+                yield from (sizes.resized(sample, n, n + 1) for n in sample.sizes)
+            yield from sizes.size_variations(small)
+            yield from (small.arranged(*one) for one in strides.strided_layouts(small))
+            yield from dtype_variations(small)
+            yield from sizes.mismatches(small)
+        for call in self.small:
             yield from number_variations(call, self._arguments)
-            yield from sizes.rank_variations(call)
+            for other in sizes.rank_variations(call):
+                yield other
+                yield from self._with_other_dims(other)
             yield from self._aliased(call)
             wide = [sizes.resized(call, size, _WIDE) for size in call.sizes]
-            yield from wide
-            yield from map(strides.misaligned, [call, *wide])
-        for call in (*self._small, *self._switched()):
+            yield from (each.arranged(*strides.MISALIGNED) for each in (call, *wide))
+        for call in (*self.small, *self._switched()):
             yield from element_variations(call)
 
-    def growing(self) -> Iterator[Iterable[Call]]:
-        """Yield series of ever larger calls. Leave a series when it gets slow."""
-        first, *rest = self._small
-        for size in first.sizes:
-            yield sizes.sweep(first, size, sizes.EDGES)
-        for call in (*rest, *self._switched()):
-            for size in call.sizes:
-                yield sizes.sweep(call, size, sizes.FEW_EDGES)
-        free = [
-            n for n in first.sizes if self._reference(sizes.resized(first, n, _WIDE))
-        ]
-        for size in reversed(free):
-            yield sizes.ladder(first, size, to_large=size == free[0])
+    def _with_other_dims(self, call: Call) -> Iterator[Call]:
+        """With fewer dimensions, an integer that names one may have to change too."""
+        names = [name for name, value in call.values.items() if type(value) is int]
+        for name in names if names and not self._reference(call) else ():
+            for dim in (0, -1):
+                if self._reference(other := call.with_values({name: dim})):
+                    yield other.named(Kind.NUMBERS, f"{name}={dim}")
 
     def _switched(self) -> Iterator[Call]:
         """Yield the branches that a bool opens and no sample takes."""
-        first = self._small[0]
+        first = self.small[0]
         for name, value in first.values.items():
-            if type(value) is bool and all(
-                c.values[name] is value for c in self._small
-            ):
-                switched = replace(first, values=first.values | {name: not value})
+            if type(value) is bool and all(c.values[name] is value for c in self.small):
+                switched = first.with_values({name: not value})
                 yield switched.named(Kind.NUMBERS, f"{name}={not value}")
 
     def _with_indices(self, sample: Call) -> Call:
@@ -83,7 +89,8 @@ class Schedule:
         return replace(sample, indices=frozenset(indices))
 
     def _smallest_valid(self, sample: Call) -> Call:
-        return [sample, *filter(self._reference, sizes.smaller(sample))][-1]
+        smaller = () if Kind.SIZES in self._skipped else sizes.smaller(sample)
+        return [sample, *filter(self._reference, smaller)][-1]
 
     def _aliased(self, call: Call) -> Iterator[Call]:
         for first, second in list(strides.alike_pairs(call))[:_MAX_PAIRS]:

@@ -14,35 +14,56 @@ from opsmith.check.variations.call import Call
 from opsmith.check.variations.order import has_no_ties
 from opsmith.model.places import dtype_name
 
-_MAX_TRIES = 80
 _SHOWN_ELEMENTS = 8
 
+#: The dimensions of each tensor that have one size.
+Dims = dict[str, list[int]]
 
-def shrink(call: Call, fails: Callable[[Call], bool]) -> Call:
-    tries = 0
 
-    def adopt(change: Callable[[str, torch.Tensor], torch.Tensor]) -> bool:
+def shrink(call: Call, fails: Callable[[Call], bool], tries: int) -> Call:
+    def adopt(changed: Call) -> bool:
         nonlocal call, tries
-        tries += 1
-        changed = replace(call.mapped(change).dense(), label="a smaller call")
+        if (tries := tries - 1) < 0:
+            return False
+        changed = replace(changed.dense(), label="a smaller call")
         changed = call.arrange(changed) if call.arrange else changed
-        if still_fails := tries <= _MAX_TRIES and fails(changed):
+        if still_fails := fails(changed):
             call = changed
         return still_fails
 
-    # The dimensions that have one size stay together, as the shapes have to fit.
-    for size, dims in [(size, _dims_of(call, size)) for size in sorted(call.sizes)]:
-        # Halve the step until not even one element can go from either end.
-        cut = size - 1
-        while cut and tries < _MAX_TRIES:
-            kept = size - cut
-            parts = (functools.partial(_part, dims, start, kept) for start in (0, cut))
+    def cut_down(dims: Dims, step: int, along: list[str]) -> None:
+        """Halve the cut until not even one step can go from either end."""
+        size = _size(call, dims)
+        cut = size // step - 1
+        while cut > 0 and tries > 0:
+            kept = size - cut * step
+            parts = (
+                call.mapped(functools.partial(_part, dims, start, kept)).with_values(
+                    dict.fromkeys(along, kept)
+                )
+                for start in (0, cut * step)
+            )
             if any(map(adopt, parts)):
-                size, cut = kept, min(cut, kept - 1)
+                size, cut = kept, min(cut, kept // step - 1)
             else:
                 cut //= 2
-    any(adopt(functools.partial(_rounded, decimals)) for decimals in (0, 1, 2))
+
+    # The dimensions that have one size stay together, as the shapes have to fit.
+    for dims in [_dims_of(call, size) for size in sorted(call.sizes)]:
+        # A size may have to be a multiple of an integer, or equal to one.
+        integers = [n for n in call.values.values() if type(n) is int and n > 1]
+        steps = [n for n in integers if not _size(call, dims) % n]
+        for step in [*steps[:2], 1]:
+            cut_down(dims, step, [])
+        size = _size(call, dims)
+        if equal := [k for k, n in call.values.items() if type(n) is int and n == size]:
+            cut_down(dims, 1, equal)
+    any(adopt(call.mapped(functools.partial(_rounded, places))) for places in (0, 1, 2))
     return call
+
+
+def one_shorter(call: Call, size: int) -> Call:
+    return call.mapped(functools.partial(_part, _dims_of(call, size), 0, size - 1)).dense()
 
 
 def spelled(call: Call) -> str:
@@ -59,15 +80,19 @@ def _spelled(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else repr(value)
 
 
-def _dims_of(call: Call, size: int) -> dict[str, list[int]]:
+def _dims_of(call: Call, size: int) -> Dims:
     return {
         name: [dim for dim, own in enumerate(tensor.shape) if own == size]
         for name, tensor in call.tensors.items()
     }
 
 
+def _size(call: Call, dims: Dims) -> int:
+    return next(call.tensors[name].shape[own[0]] for name, own in dims.items() if own)
+
+
 def _part(
-    dims: dict[str, list[int]], start: int, length: int, name: str, tensor: torch.Tensor
+    dims: Dims, start: int, length: int, name: str, tensor: torch.Tensor
 ) -> torch.Tensor:
     for dim in dims[name]:
         tensor = tensor.narrow(dim, start, length)

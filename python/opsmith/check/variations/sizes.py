@@ -2,26 +2,18 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from opsmith.check.variations.call import Call, Kind, seeded
 from opsmith.check.variations.order import has_no_ties, ordered_like
 
-# Long enough to reach a kernel's vectorised and threaded paths, and a prime.
-_LONG = 1021
-_MAX_ELEMENTS = 1 << 22
-#: Both sides of each vector width and likely block size.
-EDGES = tuple(sorted({(1 << n) + step for n in range(2, 11) for step in (-1, 0, 1)}))
-FEW_EDGES = (2, 16, 17, 64)
-_EDGE_ELEMENTS = 1 << 17
-_LARGE_ELEMENTS = 1 << 20
 _SMALL_ELEMENTS = 1 << 12
 _SMALL_SIZES = (37, 19, 11, 13)
 # The most by which a repeated element is made smaller.
 _JITTER = 1 / 16
+_GOLDEN = 0.6180339887498949
 
 
 def grown(size: int) -> int:
@@ -34,44 +26,42 @@ def resized(call: Call, old: int, new: int) -> Call:
     generator = seeded()
 
     def change(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        repeated = tensor
-        for dim, size in enumerate(tensor.shape):
-            if size == old:
-                repeated = repeated.index_select(dim, torch.arange(new) % old)
-        if name in call.indices:
-            fits = not 0 < new < old or not tensor.numel() or tensor.max() >= old
-            repeated = repeated if fits else repeated % new
-        elif repeated.numel() > tensor.numel():
-            repeated = _untied(tensor, repeated, generator)
-        return ordered_like(tensor, repeated)
+        shape = [new if size == old else size for size in tensor.shape]
+        if name not in call.indices:
+            return stretched(tensor, shape, generator)
+        indices = repeated(tensor, shape)
+        fits = not 0 < new < old or not tensor.numel() or tensor.max() >= old
+        return ordered_like(tensor, indices if fits else indices % new)
 
     return call.mapped(change).named(
         Kind.SIZES, f"{call.place_of(old)} changed to {new}"
     )
 
 
+def repeated(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Cut or repeat each dimension. The order has no period, which could hide a wrapped index."""
+    for dim, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
+        if old != new:
+            places = torch.arange(new)
+            places[old:] = (places[old:].square() * 40503 >> 9) % old
+            tensor = tensor.index_select(dim, places)
+    return tensor
+
+
+def stretched(
+    tensor: torch.Tensor, shape: Sequence[int], generator: torch.Generator
+) -> torch.Tensor:
+    """Give a tensor another shape, and values like its own."""
+    changed = repeated(tensor, shape)
+    if changed.numel() and any(map(int.__gt__, shape, tensor.shape)):
+        changed = _untied(tensor, changed, generator)
+    return ordered_like(tensor, changed)
+
+
 def size_variations(sample: Call) -> Iterator[Call]:
     for size in sample.sizes:
         for new in (grown(size), 1, 0):
             yield resized(sample, size, new)
-        if size < _LONG and _elements(sample, size, _LONG) <= _MAX_ELEMENTS:
-            yield resized(sample, size, _LONG)
-
-
-def sweep(call: Call, size: int, edges: Iterable[int]) -> Iterator[Call]:
-    for new in edges:
-        if new != size and _elements(call, size, new) <= _EDGE_ELEMENTS:
-            yield replace(resized(call, size, new), is_in_series=True)
-
-
-def ladder(call: Call, size: int, *, to_large: bool) -> Iterator[Call]:
-    """Grow one size fourfold at each step, so that the caller can stop at a slow one."""
-    most = _LARGE_ELEMENTS if to_large else _EDGE_ELEMENTS
-    enough, new = most // max(_elements(call, size, 1), 1) + 3, max(size, 1024)
-    while 0 < _elements(call, size, new) <= most:
-        new = min(4 * new + 3, enough)
-        if _elements(call, size, new) <= _MAX_ELEMENTS:
-            yield replace(resized(call, size, new), is_in_series=True)
 
 
 def smaller(sample: Call) -> Iterator[Call]:
@@ -108,11 +98,6 @@ def _shortened(tensor: torch.Tensor, dim: int) -> torch.Tensor:
     return tensor.narrow(dim, 0, tensor.shape[dim] - 1).clone()
 
 
-def _elements(call: Call, old: int, new: int) -> int:
-    shapes = (t.shape for t in call.tensors.values() if old in t.shape)
-    return max(math.prod(new if n == old else n for n in shape) for shape in shapes)
-
-
 def _untied(
     original: torch.Tensor, repeated: torch.Tensor, generator: torch.Generator
 ) -> torch.Tensor:
@@ -123,7 +108,7 @@ def _untied(
     if original.is_floating_point():
         # Steps of the golden ratio are distinct, and far quicker than a permutation.
         start = torch.rand((), dtype=torch.float64, generator=generator)
-        steps = torch.arange(count, dtype=torch.float64).mul_(0.6180339887498949)
+        steps = torch.arange(count, dtype=torch.float64).mul_(_GOLDEN)
         factors = steps.add_(start).frac_().mul_(-_JITTER).add_(1).view(repeated.shape)
         is_whole = (original == original.round()).all()  # Such as counts, or labels.
         return repeated if is_whole else factors.mul_(repeated).to(repeated.dtype)

@@ -10,13 +10,15 @@ from opsmith.check.variations.call import Call, Kind
 from opsmith.check.variations.order import has_no_ties
 
 Change = Callable[[torch.Tensor], torch.Tensor]
+#: What ``Call.arranged`` takes. It can be pickled, for the process that looks into a crash.
+Layout = tuple[Kind, str, Callable[[Call], Call]]
 
 
-def stride_variations(sample: Call) -> Iterator[Call]:
+def strided_layouts(sample: Call) -> Iterator[Layout]:
     for name, tensor in sample.tensors.items():
         changes: dict[str, Change] = {}
         if tensor.dim() >= 2:
-            changes["transposed in memory"] = lambda t: t.mT.contiguous().mT
+            changes["transposed in memory"] = _transposed
         if tensor.dim() == 4:
             changes["channels_last"] = channels_last
         if tensor.dim() >= 1:
@@ -26,21 +28,27 @@ def stride_variations(sample: Call) -> Iterator[Call]:
             if not sample.is_mutated(name) and (
                 name in sample.indices or not is_distinct
             ):
-                changes["broadcast"] = lambda t: t[:1].clone().expand(t.shape)
+                changes["broadcast"] = _broadcast
         for how, change in changes.items():
             arrange = functools.partial(_changed, only=name, change=change)
-            yield sample.arranged(Kind.STRIDES, f"{name} {how}", arrange)
+            yield Kind.STRIDES, f"{name} {how}", arrange
 
 
-def misaligned(call: Call) -> Call:
+def _shifted(call: Call) -> Call:
     """As in ``x[1:]``."""
 
-    def shifted(_: str, tensor: torch.Tensor) -> torch.Tensor:
+    def shift(_: str, tensor: torch.Tensor) -> torch.Tensor:
         flat = tensor.flatten()
         return torch.cat([flat[:1], flat])[1:].view(tensor.shape)
 
-    how = "each tensor starting one element into its memory"
-    return call.arranged(Kind.ALIGNMENT, how, lambda dense: dense.mapped(shifted))
+    return call.mapped(shift)
+
+
+MISALIGNED: Layout = (
+    Kind.ALIGNMENT,
+    "each tensor starting one element into its memory",
+    _shifted,
+)
 
 
 def alike_pairs(sample: Call) -> Iterator[tuple[str, str]]:
@@ -55,7 +63,7 @@ def aliased(sample: Call, first: str, second: str) -> Call:
     return sample.arranged(
         Kind.ALIASING,
         f"one tensor as both {first} and {second}",
-        lambda call: _changed(call, second, lambda _: call.tensors[first]),
+        functools.partial(_twice, first=first, second=second),
     )
 
 
@@ -65,6 +73,18 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.dim() == 4
         else tensor
     )
+
+
+def _twice(call: Call, first: str, second: str) -> Call:
+    return _changed(call, second, lambda _: call.tensors[first])
+
+
+def _transposed(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.mT.contiguous().mT
+
+
+def _broadcast(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor[:1].clone().expand(tensor.shape)
 
 
 def _every_other(tensor: torch.Tensor) -> torch.Tensor:

@@ -12,13 +12,12 @@ import numpy
 import torch
 
 from opsmith._upstream.sums import SumObserver
+from opsmith.check.judging.rounding import EPSILON
 from opsmith.check.variations.call import Call, seeded
 from opsmith.model.comparing import is_inexact
 
 #: Gives one output of the reference in float64, or None if it refuses the call.
 Output = Callable[[Call], torch.Tensor | None]
-
-EPSILON = torch.finfo(torch.float32).eps
 
 # Up to this many terms lose no more than the few roundings that any operator may.
 _FEW_TERMS = 16
@@ -42,14 +41,12 @@ class Sums:
     of_inputs: float = 0.0
 
 
-def sums_behind(
-    elements: torch.Tensor, output: Output, call: Call, epsilon: float
-) -> Sums:
-    """Measure the sums behind the marked elements, for terms added with that precision."""
+def sums_behind(elements: torch.Tensor, output: Output, call: Call) -> Sums:
+    """Measure the sums behind the marked elements, for terms added in float32."""
     terms = _count_terms(elements, output, call)
     if terms <= _FEW_TERMS:
         return Sums()
-    worst, typical = terms * epsilon / 4, math.sqrt(terms) * epsilon
+    worst, typical = terms * EPSILON / 4, math.sqrt(terms) * EPSILON
     losses: list[float] = []
 
     def observe(rows: torch.Tensor) -> None:

@@ -1,0 +1,1 @@
+../../../cpp/mistakes/softmax.cpp

@@ -1,0 +1,1 @@
+"""Vary sizes, numbers, dtypes and values together, guided by the kernel itself."""

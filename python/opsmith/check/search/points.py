@@ -1,0 +1,221 @@
+"""A point is a call as the search sees it: a few choices, from which the tensors follow."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from random import Random
+from typing import Any
+
+import torch
+
+from opsmith.check.search.axes import Axis, Lengths, Slot, settled
+from opsmith.check.search.patterns import Dice, Pattern
+from opsmith.check.variations import strides
+from opsmith.check.variations.call import THREADS, Call, Kind, seeded
+from opsmith.check.variations.dtypes import converted
+from opsmith.check.variations.order import has_no_ties, ordered_like
+from opsmith.check.variations.sizes import repeated, stretched
+from opsmith.model.places import dtype_name
+
+# Where the work cannot be counted, the square of a length is taken to be this many steps.
+_STEPS_OF_A_SQUARE = 1 / 256
+
+
+@dataclass(eq=False)
+class Space:
+    """All that can be made of one sample."""
+
+    sample: Call
+    #: The numbers in the kernel's source.
+    constants: Sequence[float]
+    axes: list[Axis] = field(default_factory=list)
+    #: Other values that the operator has accepted, for each argument.
+    numbers: dict[str, list[Any]] = field(default_factory=dict)
+    #: Each has the tensors whose dtype differs from the sample's.
+    dtypes: list[dict[str, torch.dtype]] = field(default_factory=lambda: [{}])
+    #: For a tensor of indices, the slot that limits them, and whether they may equal it.
+    bounds: dict[str, tuple[Slot, bool]] = field(default_factory=dict)
+    #: Those of a call in which each axis is short.
+    steps: float = 0
+
+    @property
+    def sizes(self) -> list[Axis]:
+        return [axis for axis in self.axes if axis.slot.is_size]
+
+    @property
+    def short(self) -> dict[Axis, int]:
+        return {axis: axis.short for axis in self.sizes}
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the largest value of each tensor whose values seem to be drawn."""
+        finite = {
+            name: tensor
+            for name, tensor in self.sample.tensors.items()
+            if tensor.is_floating_point() and tensor.numel() and tensor.isfinite().all()
+        }
+        return {
+            name: (float(tensor.min()), float(tensor.max()))
+            for name, tensor in finite.items()
+            if not tensor.equal(tensor.round())  # Such as counts, or labels.
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    space: Space
+    lengths: Lengths = field(default_factory=dict)
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    dtypes: Mapping[str, torch.dtype] = field(default_factory=dict)
+    patterns: Mapping[str, Pattern] = field(default_factory=dict)
+    #: Whether values are drawn anew, or repeat the sample's and so keep its structure.
+    is_fresh: bool = False
+    #: Whether the tensors of the highest rank get one more dimension.
+    is_stacked: bool = False
+    #: The kind of a layout in memory, which the seed picks.
+    layout: Kind | None = None
+    threads: int = THREADS
+    seed: int = 0
+
+    @cached_property
+    def slots(self) -> dict[Slot, int]:
+        return {
+            slot: length * multiple
+            for axis, length in self._lengths.items()
+            for slot, multiple in axis.multiples.items()
+        }
+
+    @cached_property
+    def shapes(self) -> dict[str, list[int]]:
+        shapes = {n: list(t.shape) for n, t in self.space.sample.tensors.items()}
+        for slot, size in self.slots.items():
+            if slot.is_size and slot.position is not None:
+                shapes[slot.name][slot.position] = size
+        return shapes
+
+    @property
+    def elements(self) -> int:
+        return max(map(math.prod, self.shapes.values()), default=0) << self.is_stacked
+
+    @property
+    def steps(self) -> float:
+        """Predict its work. A loop over each size in turn is the least that is assumed."""
+        lengths = {a: self._lengths.get(a, a.usual) for a in self.space.axes}
+        measured = self.space.steps * math.prod(a.cost(n) for a, n in lengths.items())
+        nested = math.prod(lengths[axis] * axis.unit for axis in self.space.sizes)
+        squares = (
+            n * n * _STEPS_OF_A_SQUARE for a, n in lengths.items() if a.may_be_quadratic
+        )
+        return max(measured, nested, *squares)
+
+    def call(self) -> Call:
+        sample = self.space.sample
+        random, generator = Random(self.seed), seeded(self.seed)
+        highest = max(map(len, self.shapes.values()), default=0)
+
+        def fill(name: str, tensor: torch.Tensor) -> torch.Tensor:
+            filled = self._filled(name, tensor, random, generator)
+            is_stacked = self.is_stacked and tensor.dim() == highest
+            return torch.stack([filled, filled.roll(1, 0)]) if is_stacked else filled
+
+        call = sample.with_values(self._other_values()).mapped(fill)
+        words, kinds = self._changes(call)
+        if words:
+            listed = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+            call = call.named(Kind.SIZES, listed)
+        call = replace(call, kinds=sample.kinds | kinds, threads=self.threads)
+        layouts = [strides.MISALIGNED, *strides.strided_layouts(call)] if self.layout else []
+        layouts = [layout for layout in layouts if layout[0] is self.layout]
+        return call.arranged(*random.choice(layouts)) if layouts else call
+
+    @cached_property
+    def _lengths(self) -> dict[Axis, int]:
+        return settled(self.lengths, self.space.axes)
+
+    def _other_values(self) -> dict[str, Any]:
+        values = dict(self.numbers)
+        for slot, number in self.slots.items():
+            given = values.get(slot.name, self.space.sample.values.get(slot.name))
+            if slot.position is None:
+                values[slot.name] = number
+            elif not slot.is_size and slot.position < len(given or ()):
+                values[slot.name] = list(given)
+                values[slot.name][slot.position] = number
+        return values
+
+    def _filled(
+        self, name: str, usual: torch.Tensor, random: Random, generator: torch.Generator
+    ) -> torch.Tensor:
+        shape, dtype = self.shapes[name], self.dtypes.get(name, usual.dtype)
+        low, high = self.space.ranges.get(name, (0, 0))
+        if name in self.space.sample.indices:
+            tensor = self._indices(name, usual, generator)
+        elif self.is_fresh and low < 0 < high:
+            tensor = torch.randn(shape, generator=generator).mul_(max(high, -low) / 2)
+        elif self.is_fresh and low < high:
+            tensor = torch.empty(shape).uniform_(low, high, generator=generator)
+        else:
+            tensor = stretched(usual, shape, generator)
+        pattern = self.patterns.get(name)
+        if pattern and tensor.numel():
+            limits = torch.finfo(dtype if dtype.is_floating_point else torch.float32)
+            dice = Dice(random, generator, self.space.constants, limits.max, limits.tiny)
+            if dtype.is_floating_point:
+                wide = tensor.to(torch.promote_types(dtype, torch.float32))
+                tensor = pattern.fill(wide, dice)
+                # A tensor that has only one sign may be meant to, as a variance is.
+                if usual.numel() and not usual.min() < 0 < usual.max():
+                    tensor = tensor.abs() if usual.min() >= 0 else -tensor.abs()
+            else:
+                tensor = pattern.fill(converted(tensor, dtype), dice)
+        return ordered_like(usual, converted(tensor, dtype)).contiguous()
+
+    def _indices(
+        self, name: str, usual: torch.Tensor, generator: torch.Generator
+    ) -> torch.Tensor:
+        """Spread them over all that they may point to, up to its end."""
+        shape, tensor = self.shapes[name], repeated(usual, self.shapes[name])
+        if name not in self.space.bounds:
+            return tensor
+        slot, may_equal = self.space.bounds[name]
+        bound, count = self.slots.get(slot, slot.usual), tensor.numel()
+        if may_equal or bound < 1 or not count:
+            return (tensor.long() * bound // slot.usual).to(usual.dtype)
+        if has_no_ties(usual) and count <= bound:
+            drawn = torch.randperm(bound, generator=generator)[:count]
+        else:
+            drawn = torch.randint(bound, (count,), generator=generator)
+        drawn[drawn.argmax()] = bound - 1
+        # A negative one may mean "none".
+        return drawn.view(shape).to(usual.dtype).where(tensor >= 0, tensor)
+
+    def _changes(self, call: Call) -> tuple[list[str], set[Kind]]:
+        changes: list[tuple[str, frozenset[Kind] | set[Kind]]] = [
+            (f"{axis.slot}={length * axis.unit}", {Kind.SIZES})
+            for axis, length in self._lengths.items()
+            if axis.slot.is_size and length != axis.usual
+        ]
+        changes += [
+            (f"{name}={value!r}", {Kind.NUMBERS})
+            for name, value in self._other_values().items()
+            if value is None or value != self.space.sample.values[name]
+        ]
+        changes += [("one more dimension", {Kind.RANK})] * self.is_stacked
+        for dtype, names in _grouped(self.dtypes, call).items():
+            changes.append((f"{names} as {dtype_name(dtype)}", {Kind.DTYPE}))
+        for pattern, names in _grouped(self.patterns, call).items():
+            changes.append((f"{pattern.words} in {names}", pattern.kinds))
+        if self.threads != THREADS:
+            threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+            changes.append((threads, {Kind.THREADS}))
+        changes = changes or [("other values", set())] * self.is_fresh
+        return [words for words, _ in changes], set().union(*(k for _, k in changes))
+
+
+def _grouped(choices: Mapping[str, Any], call: Call) -> dict[Any, str]:
+    present = {name: choice for name, choice in choices.items() if name in call.tensors}
+    return {
+        choice: "/".join(name for name, own in present.items() if own == choice)
+        for choice in present.values()
+    }

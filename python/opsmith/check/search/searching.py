@@ -1,0 +1,281 @@
+"""Spend a budget of calls and elements: first on how far each axis goes, then at random."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from opsmith.check.search import patterns
+from opsmith.check.search.axes import Axis, Lengths, Slot, find_axes, find_followers, slots_of
+from opsmith.check.search.drawing import Drawing
+from opsmith.check.search.points import Point, Space
+from opsmith.check.variations.call import Call, Kind
+from opsmith.check.variations.elements import planted
+
+#: A call is charged for its largest tensor, or for its work at this rate if that is more.
+STEPS_OF_AN_ELEMENT = 32
+
+# Primes, to leave a tail after any block. Each has a power of two, for kernels that need one.
+_RUNGS = ((19, 16), (67, 64), (263, 256), (1031, 1024))
+_PAST_A_TILE, _LONG, _PAST_16_BITS = (139, 128), (4099, 4096), (70_001, 1 << 17)
+# The share of the budget that is kept for random calls.
+_FOR_DRAWING = 0.4
+_SAMPLES_IN_FULL = 2
+
+
+class Result(NamedTuple):
+    is_accepted: bool = False
+    steps: int = 0
+    #: Whether it took a branch of the kernel in a new way.
+    is_new: bool = False
+
+
+class Caller(Protocol):
+    def make(self, call: Call, *, if_valid: bool, is_drawn: bool) -> Result | None:
+        """Make the call, and raise if it goes wrong. None means that it was not made."""
+
+    def reference(self, call: Call) -> dict[str, Any] | None: ...
+
+
+@dataclass
+class Allowance:
+    calls: float
+    elements: float
+
+    def __bool__(self) -> bool:
+        return self.calls >= 1 and self.elements > 0
+
+
+class Search:
+    def __init__(
+        self,
+        spaces: Sequence[Space],
+        caller: Caller,
+        skipped: frozenset[Kind],
+        most_elements: int,
+        counts_the_kernel: bool,
+    ) -> None:
+        self.spaces, self._caller, self._skipped = spaces, caller, skipped
+        self._most, self._counts_the_kernel = most_elements, counts_the_kernel
+        self._left = Allowance(0, 0)
+        self._finds: list[Point] = []
+        self._turns = itertools.count()
+        self._drawing = Drawing(spaces, skipped, self.fits)
+        self._reached: dict[Space, dict[Slot, int]] = {space: {} for space in spaces}
+        #: Long enough for threads to overlap, and short enough to repeat.
+        self.busiest: Point | None = None
+
+    def start(self, allowance: Allowance) -> None:
+        share = 1 - _FOR_DRAWING
+        self._left = Allowance(share * allowance.calls, share * allowance.elements)
+        gone_far: set[str] = set()
+        for number, space in enumerate(self.spaces):
+            self._survey(space, _RUNGS if number < _SAMPLES_IN_FULL else _RUNGS[:-1])
+            axes = [axis for axis in space.axes if axis.longest > axis.usual]
+            new = [axis for axis in axes if str(axis.slot) not in gone_far]
+            self._go_far(space, axes if number < _SAMPLES_IN_FULL else new)
+            gone_far.update(str(axis.slot) for axis in axes)
+            if not number:
+                self._go_wide(space, axes)
+        self.go_on(
+            Allowance(
+                self._left.calls + _FOR_DRAWING * allowance.calls,
+                self._left.elements + _FOR_DRAWING * allowance.elements,
+            )
+        )
+
+    def go_on(self, allowance: Allowance) -> None:
+        self._left = replace(allowance)
+        # A draw may be too large to make, so their number has a limit of its own.
+        for _ in range(2 * int(allowance.calls)):
+            if self._left:
+                point = self._drawing.draw(next(self._turns), self._finds)
+                self._make(point, is_drawn=True)
+
+    def reach(self) -> dict[str, int]:
+        """The largest that each dimension and each integer has been in an accepted call."""
+        found: dict[str, int] = {}
+        for space, reached in self._reached.items():
+            implied = {slot for axis in space.axes for slot in list(axis.multiples)[1:]}
+            # An integer that is refused as it grows, such as a dimension, is not cut short.
+            growing = {axis.slot for axis in space.axes if len(axis.growth) > 1}
+            for slot in slots_of(space.sample):
+                if slot not in implied and (slot.is_size or slot in growing):
+                    size = max(slot.usual, reached.get(slot, 0))
+                    found[str(slot)] = max(found.get(str(slot), 0), size)
+        return found
+
+    def fits(self, point: Point, elements: float) -> bool:
+        """Even the smallest call takes some steps, so those are not held against it."""
+        most = min(elements, self._most)
+        steps = point.steps - point.space.steps * (elements < self._most)
+        return point.elements <= most and steps <= most * STEPS_OF_AN_ELEMENT
+
+    def repeats_along(self, point: Point, axis: Axis) -> bool:
+        """Tell whether twice the rows give the results twice, as a batch does."""
+        if not all(slot.is_size and slot.position == 0 for slot in axis.multiples):
+            return False
+        call, names = point.call(), {slot.name for slot in axis.multiples}
+        twice = call.mapped(lambda name, t: torch.cat([t, t]) if name in names else t)
+        once, again = (self._caller.reference(each) or {} for each in (call, twice))
+        return bool(once) and len(once) == len(again) and all(
+            torch.is_tensor(a)
+            and a.dim()
+            and b.shape == (2 * len(a), *a.shape[1:])
+            and torch.cat([a, a]).isclose(b, 1e-3, 1e-5, equal_nan=True).all()
+            for a, b in zip(once.values(), again.values(), strict=True)
+        )
+
+    def _make(
+        self, point: Point, *, if_valid: bool = False, is_drawn: bool = False
+    ) -> Result:
+        charge = max(point.elements, point.steps / STEPS_OF_AN_ELEMENT)
+        most = max(self._most, point.space.sample.elements)
+        if not self._left or charge > min(most, self._left.elements):
+            return Result()
+        call = point.call()
+        if call.kinds & self._skipped:
+            return Result()
+        result = self._caller.make(call, if_valid=if_valid, is_drawn=is_drawn)
+        if result is None:
+            return Result()
+        self._left.calls -= 1
+        self._left.elements -= max(call.elements, result.steps / STEPS_OF_AN_ELEMENT)
+        if result.is_accepted:
+            self._finds += [point] * result.is_new
+            self._note(point, call)
+        return result
+
+    def _note(self, point: Point, call: Call) -> None:
+        reached = self._reached[point.space]
+        for slot, size in point.slots.items():
+            if slot.name in call.tensors or not slot.is_size:
+                reached[slot] = max(reached.get(slot, size), size)
+        is_plain = call.kinds <= {Kind.SIZES} and self.fits(point, self._most / 4)
+        if is_plain and (not self.busiest or point.steps > self.busiest.steps):
+            self.busiest = point
+
+    def _survey(self, space: Space, rungs: Sequence[tuple[int, int]]) -> None:
+        """Find a sample's axes, and how the work grows along each."""
+        slots = [
+            slot
+            for slot in slots_of(space.sample)
+            if (Kind.SIZES if slot.is_size else Kind.NUMBERS) not in self._skipped
+        ]
+        self._find_bounds(space)
+
+        def accepts(lengths: Lengths) -> bool:
+            return self._make(Point(space, lengths), if_valid=True).is_accepted
+
+        space.axes = find_axes(slots, accepts)
+        short = 2 if len(space.sizes) <= 3 else 1
+        for axis in space.sizes:
+            if axis.usual > short and accepts({**space.short, axis: short}):
+                axis.short = short
+        space.steps = self._make(Point(space, space.short)).steps
+        for axis in space.axes:
+            self._climb(space, axis, rungs, accepts)
+            axis.may_be_quadratic = not self._counts_the_kernel and not self.repeats_along(
+                Point(space, space.short), axis
+            )
+
+    def _find_bounds(self, space: Space) -> None:
+        """An index is valid up to some size or integer, and no further."""
+        sample = space.sample
+        for name in sorted(sample.indices):
+            last = sample.tensors[name].numel() - 1
+
+            def is_valid(index: int, name: str = name, last: int = last) -> bool:
+                call = planted(sample, Kind.INTEGERS, name, index, last)
+                return self._caller.reference(call) is not None
+
+            others = [s for s in slots_of(sample) if s.name != name and s.usual > 0]
+            for may_equal, slot in itertools.product((False, True), others):
+                end = slot.usual + may_equal
+                if sample.tensors[name].max() < end and not is_valid(end):
+                    if is_valid(end - 1):
+                        space.bounds[name] = slot, may_equal
+                        break
+
+    def _climb(
+        self,
+        space: Space,
+        axis: Axis,
+        rungs: Sequence[tuple[int, int]],
+        accepts: Callable[[Lengths], bool],
+    ) -> None:
+        axis.growth = {max(axis.short, 1): 1}
+        axis.longest = self._most
+        others = [other for other in space.axes if other is not axis]
+
+        def reaches(length: int) -> bool:
+            point = Point(space, {**space.short, axis: length}, is_fresh=length > 100)
+            result = self._make(point, if_valid=True)
+            if not result.is_accepted and point.is_fresh:
+                result = self._make(replace(point, is_fresh=False), if_valid=True)
+            if result.is_accepted and length > axis.short:
+                axis.growth[length] = max(result.steps / max(space.steps, 1), 1)
+            return result.is_accepted
+
+        def gets_room(length: int) -> bool:
+            if axis.followers:
+                return False
+            within = lambda more: accepts({**space.short, **more})  # noqa: E731
+            return find_followers(axis, length, others, within) and reaches(length)
+
+        for prime, power in rungs:
+            if not self.fits(Point(space, {**space.short, axis: prime}), self._most):
+                return  # It is the work that limits this axis.
+            if not axis.takes_only_powers and (reaches(prime) or gets_room(prime)):
+                continue
+            if not reaches(power) and not gets_room(power):
+                axis.longest = prime if len(axis.growth) > 1 or axis.slot.is_size else 0
+                return
+            # The prime may only have been just past a limit.
+            axis.takes_only_powers = axis.takes_only_powers or not reaches(power * 3 // 4)
+
+    def _go_far(self, space: Space, axes: Sequence[Axis]) -> None:
+        floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
+        to_the_end = dict.fromkeys(floats, patterns.large_last)
+        narrow = Point(space, space.short, patterns=to_the_end, is_fresh=True)
+        for axis in axes:
+            self._stretch(narrow, [axis], _PAST_16_BITS, self._most / 2)
+
+    def _go_wide(self, space: Space, axes: Sequence[Axis]) -> None:
+        """Try what is large in two ways at once."""
+        floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
+        narrow = Point(space, space.short, is_fresh=True)
+        for axis in space.sizes[:1]:
+            wide = Point(space, is_fresh=True)
+            size = self._most * axis.usual * axis.unit // max(wide.elements, 1)
+            self._stretch(wide, [axis], (size, 1 << size.bit_length()), self._most)
+        # Terms of one sign show what a narrow accumulator loses.
+        for dtypes, axis in itertools.product(space.dtypes[1:], axes):
+            is_float = all(dtype.is_floating_point for dtype in dtypes.values())
+            names = floats if is_float and Kind.LARGE not in self._skipped else []
+            same_sign = dict.fromkeys(names, patterns.positive)
+            point = replace(narrow, dtypes=dtypes, patterns=same_sign)
+            self._stretch(point, [axis], _LONG, self._most / 32)
+        for pair in itertools.combinations(axes, 2):
+            self._stretch(narrow, pair, _PAST_A_TILE, self._most / 16)
+        if len(space.sizes) > 2:
+            self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 2)
+
+    def _stretch(
+        self, point: Point, axes: Sequence[Axis], sizes: tuple[int, int], room: float
+    ) -> None:
+        """Give the axes one of these sizes, halved until the point fits."""
+        for halvings in range(max(sizes).bit_length()):
+            lengths = {
+                axis: min(sizes[axis.takes_only_powers] // axis.unit, axis.longest)
+                for axis in axes
+            }
+            lengths = {axis: max(n >> halvings, 1) for axis, n in lengths.items()}
+            far = replace(point, lengths={**point.lengths, **lengths})
+            if self.fits(far, min(room, self._left.elements)):
+                # Some operators refuse values that lack their sample's structure.
+                if not self._make(far, if_valid=True).is_accepted:
+                    self._make(replace(far, is_fresh=False, patterns={}), if_valid=True)
+                return

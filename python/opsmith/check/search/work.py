@@ -1,0 +1,74 @@
+"""Count the work of a call in steps, which unlike seconds are the same on every run.
+
+A step is an element that the reference computes, or a branch that the core takes.
+"""
+
+import os
+import sys
+import sysconfig
+from types import FrameType
+from typing import Any, Self
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_STEPS_OF_A_FUNCTION = 1000
+_STEPS_OF_A_LINE = 30
+# Triton's interpreter takes a tenth of a millisecond for a line of a kernel.
+_STEPS_OF_AN_INTERPRETED_LINE = 2000
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(os.path.dirname(__file__)),
+    "<",
+)
+
+
+class TooMuchWork(BaseException):
+    """It is no Exception, so that a reference cannot take it for an error of its own."""
+
+
+class Meter(TorchFunctionMode):
+    """Counts PyTorch's elements, and the lines of the author's Python."""
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.steps, self._limit = 0, limit
+
+    def __enter__(self) -> Self:
+        self._tracer = sys.gettrace()
+        sys.settrace(self._on_call)
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        sys.settrace(self._tracer)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        first = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(first, torch.Tensor):
+            # A slice in a loop is small, and a broadcast view is as large as its use.
+            self._add(_STEPS_OF_A_FUNCTION + first.numel())
+        return result
+
+    def _on_call(self, frame: FrameType, *_: Any) -> Any:
+        file = frame.f_code.co_filename
+        if file.startswith(_LIBRARIES) or f"{os.sep}triton{os.sep}" in file:
+            return None
+        caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
+        is_kernel = caller.startswith("triton.")
+        weight = _STEPS_OF_AN_INTERPRETED_LINE if is_kernel else _STEPS_OF_A_LINE
+
+        def on_line(*_: Any) -> Any:
+            self._add(weight)
+            return on_line
+
+        return on_line
+
+    def _add(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > self._limit:
+            raise TooMuchWork

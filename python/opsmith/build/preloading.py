@@ -15,6 +15,8 @@ from opsmith.system.paths import cache_dir, cpp_dir
 GUARD = "guard"
 #: Logs the files that a process reads.
 TRACER = "tracer"
+#: Interrupts a thread, so that others overlap with it.
+PAUSES = "pauses"
 
 _FLAGS = (
     *("-std=c++17", "-O2", "-Wall", "-Wextra", "-fno-builtin", "-fPIC", "-shared"),
@@ -48,7 +50,7 @@ def preloading(
 def _built() -> Path | None:
     if platform.libc_ver()[0] != "glibc":
         return None
-    sources = {name: cpp_dir("check") / f"{name}.cpp" for name in (GUARD, TRACER)}
+    sources = {name: cpp_dir("check") / f"{name}.cpp" for name in (GUARD, TRACER, PAUSES)}
     key = [
         *map(file_digest, sources.values()),
         platform.machine(),

@@ -67,13 +67,17 @@ class Session:
         """The operator that runs the project's kernel, even if the name is PyTorch's."""
         return find_operator(str(self.description.twin or self.description.operator))
 
-    @property
+    @cached_property
+    def _events(self) -> int:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        return os.open(self.folder / EVENTS_FILE, flags, 0o666)
+
+    @cached_property
     def _data_file(self) -> str:
         return f"{self.folder}/{DATA_FILE}"
 
     def emit(self, event: dict[str, Any]) -> None:
-        with open(f"{self.folder}/{EVENTS_FILE}", "ab", buffering=0) as events:
-            events.write(f"{json.dumps(event)}\n".encode())
+        os.write(self._events, f"{json.dumps(event)}\n".encode())
 
     def attempt(
         self,

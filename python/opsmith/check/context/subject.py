@@ -25,6 +25,10 @@ from opsmith.pte import Method
 
 REFERENCE_SCRIPT = "reference(*args, *kwargs.values())"
 
+#: Counts the work that is done inside it.
+Meter = AbstractContextManager[Any]
+UNMETERED: Meter = nullcontext()
+
 _MAX_SAMPLES = 100
 _ON_THE_CPU = (
     "Give samples on the CPU. A Triton kernel runs there if you set TRITON_INTERPRET=1."
@@ -123,14 +127,19 @@ class Subject:
             pass
         return True
 
-    def run(self, function: Callable[..., Any], call: Call) -> Outputs:
+    def run(
+        self, function: Callable[..., Any], call: Call, meter: Meter = UNMETERED
+    ) -> Outputs:
         call = call.copied()
-        return outputs_of(call, function(*call.args, **call.kwargs))
+        args, kwargs = call.args, call.kwargs
+        with meter:
+            result = function(*args, **kwargs)
+        return outputs_of(call, result)
 
-    def expected(self, call: Call) -> Outputs | None:
+    def expected(self, call: Call, meter: Meter = UNMETERED) -> Outputs | None:
         """Return the reference's outputs, or None if it refuses the call."""
         try:
-            return self.run(self.reference, call)
+            return self.run(self.reference, call, meter)
         except Fault:
             raise
         except Exception as error:
@@ -138,7 +147,7 @@ class Subject:
             return None
 
     def announced_reference(
-        self, call: Call, meter: AbstractContextManager[Any] | None = None
+        self, call: Call, meter: Meter = UNMETERED
     ) -> Outputs | None:
         """Do as ``expected`` does, where a crash should be blamed on the reference."""
         if self.description.reference:
@@ -146,8 +155,7 @@ class Subject:
             self.attempt("The reference on", call, REFERENCE_SCRIPT, crash)
         else:
             self.attempt("Calling the operator on", call, "op(*args, **kwargs)")
-        with meter or nullcontext():
-            return self.expected(call)
+        return self.expected(call, meter)
 
     def differs(self, actual: Outputs, expected: Outputs) -> str | None:
         return difference(actual, expected, self.description.tolerance)

@@ -20,7 +20,8 @@ from opsmith.model.places import dtype_name
 Observe = Callable[[Subject, Call, memory.Fill | None], Outcome]
 
 _REPEATS = 10
-_TRIES_TO_SHRINK = {observe: 160, observe_apart: 60}
+# In a fork, each try takes longer.
+_TRIES_TO_SHRINK, _TRIES_APART = 160, 60
 _SKIP = 'If such inputs cannot occur, add "{}" to `skip` in opsmith.toml.'
 
 define(
@@ -104,6 +105,7 @@ class _Inquiry:
         # An operator may refuse a variation, and an experiment on a sample is one.
         self._call = replace(call, kind=Kind.SIZES) if call.is_sample else call
         self._first = call
+        self._tries = _TRIES_APART if observer is observe_apart else _TRIES_TO_SHRINK
         self._facts: list[str] = []
         self._entry = self._fix = ""
 
@@ -119,7 +121,7 @@ class _Inquiry:
         if self._seen.is_valid:
             needs_values = self._values()
             self._numbers()
-        smallest = shrink(self._call, self._fails, _TRIES_TO_SHRINK[self._observer])  # type: ignore[index]
+        smallest = shrink(self._call, self._fails, self._tries)
         if self._seen.is_valid and not needs_values:
             self._sizes(smallest)
         fault = self._fault(smallest)
@@ -204,11 +206,9 @@ class _Inquiry:
             return ""
         self._facts.append("The reference refuses that call.")
         call = self._call
-        if call.kind in (Kind.MISMATCH, Kind.ZERO_DIM):
-            return "shape-unchecked"
         usual = call.with_values(_other_numbers(call, self._sample))
-        is_for_a_number = self._subject.expected(usual) is not None
-        if call.kind is Kind.INTEGERS or is_for_a_number:
+        usual = usual.mapped(lambda name, t: t * 0 if name in call.indices else t)
+        if call.kind is Kind.INTEGERS or self._subject.expected(usual) is not None:
             return "argument-unchecked"
         return "dtype-unchecked" if call.kind is Kind.DTYPE else "shape-unchecked"
 
@@ -276,8 +276,8 @@ class _Inquiry:
             is_beyond = size > min(self._sample.sizes, default=1)
             if is_beyond and not smallest.arrange and not self._first.is_sample:
                 if self._try(one_shorter(smallest, size)).is_right:
-                    place = smallest.place_of(size)
-                    fact = f"It goes wrong as {place} goes from {size - 1} to {size}."
+                    places = " and ".join(smallest.places_of(size))
+                    fact = f"It is right with {places} at {size - 1}, and not at {size}."
                     self._facts.append(fact)
 
     def _fault(self, shown: Call) -> Fault:

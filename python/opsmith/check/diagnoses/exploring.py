@@ -29,8 +29,8 @@ from opsmith.project.schema import arguments_of
 _FOR_VARIATIONS = 0.45
 # All calls together get so many times the elements that one may have.
 _LARGEST_CALLS = 6
-_MAX_LEAK_TESTS = 6
-_MAX_LEAK_STEPS = 1 << 18
+_MAX_LEAK_TESTS = 16
+_MAX_LEAK_STEPS = 1 << 17
 _COUNTING_CRASHES = Diagnosis(
     "crash",
     "That is a second build of the core, with less optimization. The usual one gets the "
@@ -95,8 +95,8 @@ class Exploration:
             raise explain(subject, call, seen, can_experiment=not if_crash)
         if if_valid and not seen.is_valid:
             return None
-        steps, is_new = self._count_branches(call)
-        result = Result(seen.is_right, meter.steps + steps, is_new)
+        steps, is_new, is_first = self._count_branches(call)
+        result = Result(seen.is_right, meter.steps + steps, is_new, is_first)
         if call.is_sample:
             self._most_steps = max(self._most_steps, 4 * meter.steps)
         self._made += 1
@@ -118,9 +118,8 @@ class Exploration:
             call
             for call in self._subject.accepted
             if call.elements and self._results[call].steps <= _MAX_LEAK_STEPS
-            if call.kinds <= {Kind.SIZES, Kind.NUMBERS, Kind.DTYPE}
         ]
-        finds = [call for call in quick if self._results[call].is_new] or quick
+        finds = [call for call in quick if self._results[call].is_first] or quick[:4]
         spread = finds[:: math.ceil(len(finds) / _MAX_LEAK_TESTS) or 1]
         largest = sorted(quick, key=lambda call: call.elements)[-1:]
         return [*spread, *largest] or self._subject.samples[:1]
@@ -155,9 +154,9 @@ class Exploration:
             if file.is_relative_to(folder) and not _is_glue(file, generated)
         ]
 
-    def _count_branches(self, call: Call) -> tuple[int, bool]:
+    def _count_branches(self, call: Call) -> tuple[int, bool, bool]:
         if not self._coverage:
-            return 0, False
+            return 0, False, False
         self._subject.attempt(
             "Counting branches on", call, "op(*args, **kwargs)", _COUNTING_CRASHES
         )

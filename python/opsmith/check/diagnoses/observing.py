@@ -1,6 +1,5 @@
 """Make one call of the operator, and say what was seen. causes.py finds out why."""
 
-import contextlib
 import enum
 import hashlib
 from dataclasses import dataclass
@@ -15,8 +14,9 @@ from opsmith._upstream.operators import (
     refused_result,
 )
 from opsmith.check.context import memory
+from opsmith.check.context.pausing import pauses
 from opsmith.check.context.session import summary
-from opsmith.check.context.subject import Subject
+from opsmith.check.context.subject import UNMETERED, Meter, Subject
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.judging.comparing import Outputs, difference, flattened, outputs_of
 from opsmith.check.judging.verdict import Mismatch
@@ -48,7 +48,7 @@ _CPU_KEYS = (
 # Where the reference raises on one of these, so must the operator. With other sizes or
 # dtypes, a kernel may well be more general than its reference.
 _MUST_AGREE_TO_REFUSE = (Kind.MISMATCH, Kind.ZERO_DIM, Kind.NUMBERS, Kind.INTEGERS)
-_UNMETERED: Any = contextlib.nullcontext()
+_ELEMENTS_TO_RACE = 1 << 14
 
 define(
     "no-cpu-kernel",
@@ -100,7 +100,7 @@ def observe(
     *,
     if_valid: bool = False,
     if_crash: Diagnosis | None = None,
-    meter: contextlib.AbstractContextManager[Any] = _UNMETERED,
+    meter: Meter = UNMETERED,
 ) -> Outcome:
     """:param fill: Makes it an experiment, whose outputs can be compared with another's."""
     if torch.get_num_threads() != call.threads:
@@ -111,10 +111,12 @@ def observe(
         return Outcome(is_valid)
     announce(subject, call, if_crash=if_crash)
     result, refusal = None, None
+    may_race = call.threads > 1 and (fill or call.elements >= _ELEMENTS_TO_RACE)
+    pausing = pauses(is_on=bool(may_race))
     with memory.guard_zones(fill, at_the_start=_fences_the_start(call)) as watch:
         given = call.copied()
         try:
-            with below_autograd(), poisoned_allocations(not fill), meter:
+            with below_autograd(), poisoned_allocations(not fill), pausing, meter:
                 result = subject.session.core_operator(*given.args, **given.kwargs)
         except Exception as raised:
             refusal = raised

@@ -9,12 +9,13 @@ import torch
 from opsmith._upstream.operators import below_autograd
 from opsmith.check.context import memory
 from opsmith.check.judging.comparing import Outputs, outputs_of
+from opsmith.check.context.pausing import pauses
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
 from opsmith.check.variations.call import Call
 from opsmith.check.variations.shrinking import shrink, spelled
 
-_ROUNDS_AT_ONCE = 6
+_ROUNDS_AT_ONCE = 4
 _CALLS_IN_WINDOW = 16
 _WINDOWS = 4
 _TRIES_TO_SHRINK = 30
@@ -60,7 +61,8 @@ def require_thread_safe(subject: Subject, call: Call) -> None:
         torch.set_num_threads(1)
         copies = [each.copied() for _ in range(_ROUNDS_AT_ONCE)]
         start.wait()
-        return [_run(subject, copy, is_copy=True) for copy in copies]
+        with pauses():
+            return [_run(subject, copy, is_copy=True) for copy in copies]
 
     usual = torch.get_num_threads()
     failure = Diagnosis("data-race", "It fails when two threads call it at once.")

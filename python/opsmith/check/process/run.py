@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opsmith.build.preloading import GUARD, TRACER, preloading
+from opsmith.build.preloading import GUARD, PAUSES, TRACER, preloading
 from opsmith.check.events import EVENTS_FILE, JOB_FILE, LOG_FILE, TRACE_FILE, log_since
 from opsmith.check.faults import ENTRIES
 from opsmith.check.pipeline import Job
@@ -88,7 +88,7 @@ class Launcher:
 
     @cached_property
     def _server(self) -> Server:
-        libraries = preloading([GUARD, TRACER], self._environment)
+        libraries = preloading([GUARD, PAUSES, TRACER], self._environment)
         return self.servers.server(
             ["check", self.installation], self._environment | libraries
         )

@@ -13,6 +13,7 @@ _MAX_AXES = 8
 _MAX_ITEMS = 3
 # Of so many equal sizes, every subset is tried.
 _FEW = 4
+_DOUBT = 0.02
 
 
 class Slot(NamedTuple):
@@ -42,33 +43,32 @@ class Axis:
     #: The axes that have to be at least `ratio` times as long, or a multiple if that is 0.
     followers: tuple["Axis", ...] = ()
     ratio: int = 1
-    #: The steps of a call at some lengths, over those at the short length.
-    growth: dict[int, float] = field(default_factory=dict)
+    #: Its part in a call's steps is ``rate * (length / short) ** power``.
+    rate: float = 0
+    power: float = 1
+    measured_at: int = 0
     #: Whether nothing shows that the kernel's work is not the square of the length.
     may_be_quadratic: bool = False
+    #: The first slot, which names the axis, and its multiple.
+    slot: Slot = field(init=False)
+    unit: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.short = self.longest = self.usual
+        self.slot, self.unit = next(iter(self.multiples.items()))
+        self.rate = self.slot.is_size
 
-    @property
-    def slot(self) -> Slot:
-        return next(iter(self.multiples))
+    def measure(self, length: int, steps: float) -> None:
+        """Take note of the steps that this length adds to a short call."""
+        if steps > 0 and self.measured_at and self.rate:
+            growth = steps / self.rate / self.factor(self.measured_at)
+            self.power = max(math.log(growth, length / self.measured_at), 0) + _DOUBT
+        self.rate, self.measured_at = max(steps, 0) / self.factor(length), length
 
-    @property
-    def unit(self) -> int:
-        return self.multiples[self.slot]
-
-    def cost(self, length: int) -> float:
-        """Predict the growth of the work, from the two nearest lengths that were measured."""
-        known = sorted(self.growth.items())
-        if len(known) < 2 or length <= known[0][0]:
-            return max(length / max(self.short, 1), 1) ** self.slot.is_size
-        above = next((i for i, (n, _) in enumerate(known) if n >= length), -1)
-        (low, less), (high, more) = known[above - 1], known[above]
-        power = max(math.log(more / less, high / low), 0)
-        if length > high:  # What every call costs hides a part of the power.
-            power = math.ceil(power - 0.15)
-        return max(more * math.exp(min(power * math.log(length / high), 99)), 1)
+    def factor(self, length: int) -> float:
+        """How many times the work of the short length that is."""
+        ratio = max(length / max(self.short, 1), 1)
+        return math.exp(min(self.power * math.log(ratio), 99))
 
 
 Lengths = Mapping[Axis, int]

@@ -62,15 +62,16 @@ class Coverage:
         finally:
             self._library.opsmith_coverage_end()
 
-    def news(self) -> tuple[int, bool]:
-        """Return how many branches were taken since the last time, and whether any is new."""
+    def news(self) -> tuple[int, bool, bool]:
+        """Since the last time: how many were taken, any a new number of times, any at last."""
         earlier, self._totals = self._totals, self._memory[self._places]
         (taken,) = (self._totals != earlier).nonzero()
         counts = self._totals[taken] - earlier[taken]
         marks = (1 << counts.clip(1, _MOST_TOLD_APART)).astype(numpy.uint8)
         is_new = (marks & ~self._seen[taken]).any()
+        is_first = not self._seen[taken].all()
         self._seen[taken] |= marks
-        return int(counts.sum()), bool(is_new)
+        return int(counts.sum()), bool(is_new), is_first
 
     @property
     def reader(self) -> list[str]:

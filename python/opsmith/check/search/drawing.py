@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from opsmith.check.search import patterns
-from opsmith.check.search.axes import Axis
+from opsmith.check.search.axes import Axis, Lengths
 from opsmith.check.search.patterns import Pattern
 from opsmith.check.search.points import Point, Space
 from opsmith.check.variations.call import THREADS, Kind
@@ -20,7 +20,7 @@ EDGES = (*((1 << n) + step for n in range(3, 9) for step in (-1, 0, 1)), 512, 10
 
 # How many elements a call may have. Most mistakes show in a small one.
 _ROOMS = (*[1 << 8] * 6, *[1 << 10] * 10, *[1 << 12] * 10, *[1 << 14] * 5, 1 << 16)
-_REDRAWS = 3
+_REDRAWS = 2
 _MAX_TENSORS = 3
 # What the other tensors hold, beside the one that a pattern is for.
 _BESIDE = (patterns.large, patterns.zeros, patterns.ones, patterns.positive, *[None] * 5)
@@ -31,9 +31,9 @@ class Drawing:
         self,
         spaces: Sequence[Space],
         skipped: frozenset[Kind],
-        fits: Callable[[Point, int], bool],
+        fits: Callable[[Space, Lengths, int], bool],
     ) -> None:
-        """:param fits: Whether a point's work is no more than that of so many elements."""
+        """:param fits: Whether a call's work is no more than that of so many elements."""
         self._spaces, self._skipped, self._fits = spaces, skipped, fits
         self._random = Random(0)
         whole = [int(n) for n in spaces[0].constants if n == int(n) and n > 2]
@@ -61,9 +61,8 @@ class Drawing:
                 self._random.shuffle(cards)
                 for axis, size in cards:
                     length = self._allowed(axis, -(-size // axis.unit))
-                    point = self._anywhere(space, {axis: length})
-                    if self._fits(point, max(_ROOMS) * 4):
-                        yield point
+                    if self._fits(space, space.short | {axis: length}, 4 * max(_ROOMS)):
+                        yield self._anywhere(space, {axis: length})
             yield self._anywhere(space)
 
     def _value_cards(self) -> Iterator[Point]:
@@ -77,7 +76,11 @@ class Drawing:
                 for beside in self._companions(pattern, place)
             ]
             self._random.shuffle(cards)
+            has_integers = any(_fillable(Point(first, dtypes=d), False) for d in first.dtypes)
             for dtypes, pattern, beside in cards:
+                is_possible = has_integers or pattern in patterns.FOR_FLOATS
+                if not is_possible or (place or 0) >= len(first.sample.tensors):
+                    continue
                 point = self._anywhere()
                 own = point.space.dtypes
                 point = replace(point, dtypes=own[dtypes % len(own)])
@@ -87,6 +90,8 @@ class Drawing:
 
     def _companions(self, pattern: Pattern, place: int | None) -> list[Pattern | None]:
         """A factor that seems too small to matter does, beside a large one."""
+        if pattern in (patterns.shuffled, patterns.masked_out):
+            return [None] * 3
         if pattern is patterns.halves:
             return [patterns.ones] * 3
         is_small = pattern in (patterns.tiny, patterns.subnormal) and place is not None
@@ -97,54 +102,53 @@ class Drawing:
     ) -> Point:
         random = self._random
         space = space or random.choice(self._spaces)
-        point = Point(
+        layouts = (k for k in (Kind.STRIDES, Kind.ALIGNMENT) if self._chance(k, 0.04))
+        has_other_threads = self._chance(Kind.THREADS, 0.06)
+        return Point(
             space,
+            self._lengths(space, given or {}),
             numbers={
                 name: random.choice(values)
                 for name, values in space.numbers.items()
                 if random.random() < (0.5 if type(values[0]) is bool else 0.3)
             },
             dtypes=random.choice([{}, *space.dtypes]),
-            is_fresh=random.random() < 0.75,
+            is_fresh=random.random() < 0.8,
             is_stacked=self._chance(Kind.RANK, 0.04),
-            layout=next(
-                (k for k in (Kind.STRIDES, Kind.ALIGNMENT) if self._chance(k, 0.04)),
-                None,
-            ),
-            threads=random.choice((1, 2, 7))
-            if self._chance(Kind.THREADS, 0.1)
-            else THREADS,
+            layout=next(layouts, None),
+            threads=random.choice((1, 2, 7)) if has_other_threads else THREADS,
             seed=random.getrandbits(31),
         )
-        return self._sized(point, given or {})
 
-    def _sized(self, point: Point, given: dict[Axis, int]) -> Point:
-        room = self._random.choice(_ROOMS)
-        point = replace(point, lengths=point.space.short | given)
-        room = max(room, 4 * point.elements if given else 0)
-        axes = [axis for axis in point.space.axes if axis not in given]
+    def _lengths(self, space: Space, given: dict[Axis, int]) -> dict[Axis, int]:
+        """Lengthen the axes in some order, each as far as those before it leave room."""
+        lengths, room = space.short | given, self._random.choice(_ROOMS)
+        room = max(room, 4 * space.demands(lengths)[0]) if given else room
+        axes = [axis for axis in space.axes if axis not in given]
         for axis in self._random.sample(axes, len(axes)):
             is_varied = axis.slot.is_size or (
                 axis.longest > axis.usual and self._random.random() < 0.4
             )
             for _ in range(_REDRAWS * is_varied):
-                lengths = {**point.lengths, axis: self._length(axis)}
-                if self._fits(other := replace(point, lengths=lengths), room):
-                    point = other
+                longer = lengths | {axis: self._length(axis)}
+                if self._fits(space, longer, room):
+                    lengths = longer
                     break
-        return point
+        return lengths
 
     def _length(self, axis: Axis) -> int:
         random = self._random
-        size = random.choice(
-            [
-                axis.usual * axis.unit,
-                random.randint(1, 9) * axis.unit,
-                random.choice(EDGES),
-                random.choice(self._own or EDGES),
-                int(2 ** random.uniform(2, 13)),
-            ]
-        )
+        match random.randrange(5):
+            case 0:
+                return max(axis.usual, 1)
+            case 1:
+                return self._allowed(axis, random.randint(1, 9))
+            case 2:
+                size = random.choice(EDGES)
+            case 3:
+                size = random.choice(self._own or EDGES)
+            case _:
+                size = int(2 ** random.uniform(2, 13))
         return self._allowed(axis, -(-size // axis.unit))
 
     def _allowed(self, axis: Axis, length: int) -> int:
@@ -158,6 +162,8 @@ class Drawing:
         """:param place: Of the tensor that gets the pattern. None stands for all."""
         is_for_floats = pattern in patterns.FOR_FLOATS
         names = _fillable(point, is_for_floats)
+        if pattern is patterns.shuffled:  # Offsets, which may equal their bound, need order.
+            names = [n for n, (_, is_end) in point.space.bounds.items() if not is_end]
         if not names or (place or 0) >= len(names):
             return point
         chosen: dict[str, Pattern | None] = dict.fromkeys(names, pattern)
@@ -192,7 +198,7 @@ class Drawing:
         if gene == "dtypes":  # A pattern is for floats or for integers.
             changes["patterns"] = {}
         changed = replace(point, **changes)
-        return changed if self._fits(changed, max(_ROOMS)) else other
+        return changed if self._fits(point.space, changed.lengths, 1 << 13) else other
 
     def _chance(self, kind: Kind, share: float) -> bool:
         return self._random.random() < share and kind not in self._skipped

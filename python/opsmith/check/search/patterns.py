@@ -36,6 +36,13 @@ class Dice:
         along = self.random.choice([*dims, *dims[-1:] * len(dims)] or [0])
         return [1 if dim == along else size for dim, size in enumerate(tensor.shape)]
 
+    def runs(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Mark half of the elements, in runs as long as a block or a group may be."""
+        count = tensor.numel()
+        length = 1 << self.random.randrange(min(9, count.bit_length()))
+        marks = self.chance([count // length + 1], 0.5).repeat_interleave(length)
+        return marks[:count].view(tensor.shape)
+
     def place(self, tensor: torch.Tensor) -> int:
         return self.random.choice([-1, *[self.random.randrange(tensor.numel())] * 2])
 
@@ -43,7 +50,7 @@ class Dice:
 Fill = Callable[[torch.Tensor, Dice], torch.Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     #: They go before "in x".
     words: str
@@ -79,9 +86,7 @@ def zero_rows(x: torch.Tensor, dice: Dice) -> torch.Tensor:
 
 @_pattern("runs of zeros", Kind.ZEROS, Kind.TINY)
 def zero_runs(x: torch.Tensor, dice: Dice) -> torch.Tensor:
-    length = 1 << dice.random.randrange(min(9, x.numel().bit_length()))
-    runs = dice.chance([x.numel() // length + 1], 0.5).repeat_interleave(length)
-    return x.masked_fill(runs[: x.numel()].view(x.shape), 0)
+    return x.masked_fill(dice.runs(x), 0)
 
 
 @_pattern("only ones", Kind.TIES, is_exact=True)
@@ -197,6 +202,11 @@ def infinity(x: torch.Tensor, dice: Dice) -> torch.Tensor:
     return _with_one(x, dice, dice.random.choice([-math.inf, math.inf]))
 
 
+@_pattern("runs of -inf", Kind.INFINITY)
+def masked_out(x: torch.Tensor, dice: Dice) -> torch.Tensor:
+    return x.masked_fill(dice.runs(x), -math.inf)
+
+
 @_pattern("only zeros", Kind.ZEROS, Kind.INTEGERS, into=FOR_INTEGERS)
 def zero_integers(x: torch.Tensor, _: Dice) -> torch.Tensor:
     return torch.zeros_like(x)
@@ -205,6 +215,12 @@ def zero_integers(x: torch.Tensor, _: Dice) -> torch.Tensor:
 @_pattern("only its largest value", Kind.TIES, Kind.INTEGERS, into=FOR_INTEGERS)
 def all_largest(x: torch.Tensor, _: Dice) -> torch.Tensor:
     return x.max().expand(x.shape)
+
+
+@_pattern("no order", Kind.INTEGERS, into=FOR_INTEGERS)
+def shuffled(x: torch.Tensor, dice: Dice) -> torch.Tensor:
+    """For indices that a sample has in order, and that the reference takes in any."""
+    return x.flatten()[torch.randperm(x.numel(), generator=dice.generator)].view(x.shape)
 
 
 @_pattern("its dtype's whole range", Kind.INTEGERS, into=FOR_INTEGERS)

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from opsmith.check.search.axes import Axis, Lengths, Slot, settled
-from opsmith.check.search.patterns import Dice, Pattern
+from opsmith.check.search.patterns import Dice, Pattern, shuffled
 from opsmith.check.variations import strides
 from opsmith.check.variations.call import THREADS, Call, Kind, seeded
 from opsmith.check.variations.dtypes import converted
-from opsmith.check.variations.order import has_no_ties, ordered_like
+from opsmith.check.variations.order import has_no_ties, is_sorted
 from opsmith.check.variations.sizes import repeated, stretched
 from opsmith.model.places import dtype_name
 
@@ -46,6 +46,44 @@ class Space:
     @property
     def short(self) -> dict[Axis, int]:
         return {axis: axis.short for axis in self.sizes}
+
+    def shapes(self, lengths: Lengths) -> dict[str, list[int]]:
+        shapes = {name: list(shape) for name, shape in self._shapes.items()}
+        for axis, length in lengths.items():
+            for slot, multiple in axis.multiples.items():
+                if slot.is_size and slot.position is not None:
+                    shapes[slot.name][slot.position] = length * multiple
+        return shapes
+
+    def demands(self, lengths: Lengths) -> tuple[int, float]:
+        """Return the elements of the largest tensor, and predict the steps."""
+        lengths = settled(lengths, self.axes)
+        steps, product = self.steps, 1.0
+        # Loops over several axes may be nested. Then the cheapest of them prices a turn.
+        for axis in sorted(self.axes, key=lambda axis: -axis.rate):
+            length = lengths.get(axis, axis.usual)
+            product *= axis.factor(length)
+            steps += axis.rate * product if length > axis.short else 0
+            steps += axis.may_be_quadratic * length**2 * _STEPS_OF_A_SQUARE
+        return max(map(math.prod, self.shapes(lengths).values()), default=0), steps
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(t.shape) for name, t in self.sample.tensors.items()}
+
+    @cached_property
+    def signs(self) -> dict[str, int]:
+        """A tensor that has only one sign may be meant to, as a variance is."""
+        return {
+            name: 1 if tensor.min() >= 0 else -1
+            for name, tensor in self.sample.tensors.items()
+            if tensor.is_floating_point() and tensor.numel()
+            if not tensor.min() < 0 < tensor.max()
+        }
+
+    @cached_property
+    def sorted(self) -> set[str]:
+        return {name for name, t in self.sample.tensors.items() if is_sorted(t)}
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -88,26 +126,15 @@ class Point:
 
     @cached_property
     def shapes(self) -> dict[str, list[int]]:
-        shapes = {n: list(t.shape) for n, t in self.space.sample.tensors.items()}
-        for slot, size in self.slots.items():
-            if slot.is_size and slot.position is not None:
-                shapes[slot.name][slot.position] = size
-        return shapes
+        return self.space.shapes(self._lengths)
 
     @property
     def elements(self) -> int:
-        return max(map(math.prod, self.shapes.values()), default=0) << self.is_stacked
+        return self._demands[0] << self.is_stacked
 
     @property
     def steps(self) -> float:
-        """Predict its work. A loop over each size in turn is the least that is assumed."""
-        lengths = {a: self._lengths.get(a, a.usual) for a in self.space.axes}
-        measured = self.space.steps * math.prod(a.cost(n) for a, n in lengths.items())
-        nested = math.prod(lengths[axis] * axis.unit for axis in self.space.sizes)
-        squares = (
-            n * n * _STEPS_OF_A_SQUARE for a, n in lengths.items() if a.may_be_quadratic
-        )
-        return max(measured, nested, *squares)
+        return self._demands[1]
 
     def call(self) -> Call:
         sample = self.space.sample
@@ -132,6 +159,10 @@ class Point:
     @cached_property
     def _lengths(self) -> dict[Axis, int]:
         return settled(self.lengths, self.space.axes)
+
+    @cached_property
+    def _demands(self) -> tuple[int, float]:
+        return self.space.demands(self.lengths)
 
     def _other_values(self) -> dict[str, Any]:
         values = dict(self.numbers)
@@ -164,12 +195,13 @@ class Point:
             if dtype.is_floating_point:
                 wide = tensor.to(torch.promote_types(dtype, torch.float32))
                 tensor = pattern.fill(wide, dice)
-                # A tensor that has only one sign may be meant to, as a variance is.
-                if usual.numel() and not usual.min() < 0 < usual.max():
-                    tensor = tensor.abs() if usual.min() >= 0 else -tensor.abs()
+                if sign := self.space.signs.get(name):
+                    tensor = sign * tensor.abs()
             else:
                 tensor = pattern.fill(converted(tensor, dtype), dice)
-        return ordered_like(usual, converted(tensor, dtype)).contiguous()
+        if name in self.space.sorted and pattern is not shuffled:
+            tensor = tensor.sort().values
+        return converted(tensor, dtype).contiguous()
 
     def _indices(
         self, name: str, usual: torch.Tensor, generator: torch.Generator

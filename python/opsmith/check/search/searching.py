@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from opsmith.check.search import patterns
-from opsmith.check.search.axes import Axis, Lengths, Slot, find_axes, find_followers, slots_of
+from opsmith.check.search.axes import Axis, Lengths, Slot, find_axes, find_followers, settled, slots_of
 from opsmith.check.search.drawing import Drawing
 from opsmith.check.search.points import Point, Space
 from opsmith.check.variations.call import Call, Kind
@@ -23,13 +23,16 @@ _PAST_A_TILE, _LONG, _PAST_16_BITS = (139, 128), (4099, 4096), (70_001, 1 << 17)
 # The share of the budget that is kept for random calls.
 _FOR_DRAWING = 0.4
 _SAMPLES_IN_FULL = 2
+# How many times its even share of the elements a random call may take.
+_LARGEST_SHARE = 32
 
 
 class Result(NamedTuple):
     is_accepted: bool = False
     steps: int = 0
-    #: Whether it took a branch of the kernel in a new way.
+    #: Whether it took a branch of the kernel a new number of times, or for the first time.
     is_new: bool = False
+    is_first: bool = False
 
 
 class Caller(Protocol):
@@ -82,7 +85,7 @@ class Search:
         self.go_on(
             Allowance(
                 self._left.calls + _FOR_DRAWING * allowance.calls,
-                self._left.elements + _FOR_DRAWING * allowance.elements,
+                max(self._left.elements, 0) + _FOR_DRAWING * allowance.elements,
             )
         )
 
@@ -92,7 +95,9 @@ class Search:
         for _ in range(2 * int(allowance.calls)):
             if self._left:
                 point = self._drawing.draw(next(self._turns), self._finds)
-                self._make(point, is_drawn=True)
+                fair = _LARGEST_SHARE * self._left.elements / self._left.calls
+                if self.fits(point.space, point.lengths, fair):
+                    self._make(point, is_drawn=True)
 
     def reach(self) -> dict[str, int]:
         """The largest that each dimension and each integer has been in an accepted call."""
@@ -100,18 +105,18 @@ class Search:
         for space, reached in self._reached.items():
             implied = {slot for axis in space.axes for slot in list(axis.multiples)[1:]}
             # An integer that is refused as it grows, such as a dimension, is not cut short.
-            growing = {axis.slot for axis in space.axes if len(axis.growth) > 1}
+            growing = {axis.slot for axis in space.axes if axis.measured_at}
             for slot in slots_of(space.sample):
                 if slot not in implied and (slot.is_size or slot in growing):
                     size = max(slot.usual, reached.get(slot, 0))
                     found[str(slot)] = max(found.get(str(slot), 0), size)
         return found
 
-    def fits(self, point: Point, elements: float) -> bool:
+    def fits(self, space: Space, lengths: Lengths, room: float) -> bool:
         """Even the smallest call takes some steps, so those are not held against it."""
-        most = min(elements, self._most)
-        steps = point.steps - point.space.steps * (elements < self._most)
-        return point.elements <= most and steps <= most * STEPS_OF_AN_ELEMENT
+        elements, steps = space.demands(lengths)
+        steps -= space.steps * (room < self._most)
+        return max(elements, steps / STEPS_OF_AN_ELEMENT) <= min(room, self._most)
 
     def repeats_along(self, point: Point, axis: Axis) -> bool:
         """Tell whether twice the rows give the results twice, as a batch does."""
@@ -144,7 +149,8 @@ class Search:
         self._left.calls -= 1
         self._left.elements -= max(call.elements, result.steps / STEPS_OF_AN_ELEMENT)
         if result.is_accepted:
-            self._finds += [point] * result.is_new
+            is_quick = self.fits(point.space, point.lengths, self._most / 64)
+            self._finds += [point] * (result.is_first or (result.is_new and is_quick))
             self._note(point, call)
         return result
 
@@ -153,7 +159,7 @@ class Search:
         for slot, size in point.slots.items():
             if slot.name in call.tensors or not slot.is_size:
                 reached[slot] = max(reached.get(slot, size), size)
-        is_plain = call.kinds <= {Kind.SIZES} and self.fits(point, self._most / 4)
+        is_plain = call.kinds <= {Kind.SIZES} and point.steps <= self._most * 8 and point.elements <= self._most / 4
         if is_plain and (not self.busiest or point.steps > self.busiest.steps):
             self.busiest = point
 
@@ -170,10 +176,13 @@ class Search:
             return self._make(Point(space, lengths), if_valid=True).is_accepted
 
         space.axes = find_axes(slots, accepts)
-        short = 2 if len(space.sizes) <= 3 else 1
+        # A length of 1 would hide how the work grows along the others.
+        if accepts(shortest := {a: min(a.usual, 2) for a in space.sizes}):
+            for axis, length in shortest.items():
+                axis.short = length
         for axis in space.sizes:
-            if axis.usual > short and accepts({**space.short, axis: short}):
-                axis.short = short
+            if axis.short > 2 and accepts({**space.short, axis: 2}):
+                axis.short = 2
         space.steps = self._make(Point(space, space.short)).steps
         for axis in space.axes:
             self._climb(space, axis, rungs, accepts)
@@ -206,7 +215,6 @@ class Search:
         rungs: Sequence[tuple[int, int]],
         accepts: Callable[[Lengths], bool],
     ) -> None:
-        axis.growth = {max(axis.short, 1): 1}
         axis.longest = self._most
         others = [other for other in space.axes if other is not axis]
 
@@ -215,8 +223,11 @@ class Search:
             result = self._make(point, if_valid=True)
             if not result.is_accepted and point.is_fresh:
                 result = self._make(replace(point, is_fresh=False), if_valid=True)
-            if result.is_accepted and length > axis.short:
-                axis.growth[length] = max(result.steps / max(space.steps, 1), 1)
+            if result.is_accepted and length > max(axis.short, axis.measured_at):
+                # Its followers grew too, and their work is known.
+                followed = settled(point.lengths, space.axes) | {axis: axis.short}
+                known = space.demands(followed)[1] if axis.followers else space.steps
+                axis.measure(length, result.steps - known)
             return result.is_accepted
 
         def gets_room(length: int) -> bool:
@@ -226,12 +237,12 @@ class Search:
             return find_followers(axis, length, others, within) and reaches(length)
 
         for prime, power in rungs:
-            if not self.fits(Point(space, {**space.short, axis: prime}), self._most):
+            if not self.fits(space, {**space.short, axis: prime}, self._most):
                 return  # It is the work that limits this axis.
             if not axis.takes_only_powers and (reaches(prime) or gets_room(prime)):
                 continue
             if not reaches(power) and not gets_room(power):
-                axis.longest = prime if len(axis.growth) > 1 or axis.slot.is_size else 0
+                axis.longest = prime if axis.measured_at or axis.slot.is_size else 0
                 return
             # The prime may only have been just past a limit.
             axis.takes_only_powers = axis.takes_only_powers or not reaches(power * 3 // 4)
@@ -240,8 +251,18 @@ class Search:
         floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
         to_the_end = dict.fromkeys(floats, patterns.large_last)
         narrow = Point(space, space.short, patterns=to_the_end, is_fresh=True)
+        thin = space.short
+        for axis in space.sizes if axes else ():
+            if self._make(Point(space, thin | {axis: 1}), if_valid=True).is_accepted:
+                thin[axis] = 1
         for axis in axes:
-            self._stretch(narrow, [axis], _PAST_16_BITS, self._most / 2)
+            # One neighbour stays longer if it can, so that a stride still matters.
+            others = [other for other in space.sizes if other is not axis][-1:]
+            lengths = thin | {other: other.short for other in others}
+            far = lengths | {axis: _PAST_16_BITS[0] // axis.unit}
+            lengths = lengths if self.fits(space, far, self._most / 4) else thin
+            point = replace(narrow, lengths=lengths)
+            self._stretch(point, [axis], _PAST_16_BITS, self._most * 0.6)
 
     def _go_wide(self, space: Space, axes: Sequence[Axis]) -> None:
         """Try what is large in two ways at once."""
@@ -251,17 +272,19 @@ class Search:
             wide = Point(space, is_fresh=True)
             size = self._most * axis.usual * axis.unit // max(wide.elements, 1)
             self._stretch(wide, [axis], (size, 1 << size.bit_length()), self._most)
+        for pair in itertools.combinations(axes, 2):
+            self._stretch(narrow, pair, _PAST_A_TILE, self._most / 8)
+        if len(space.sizes) > 2:
+            self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 4)
         # Terms of one sign show what a narrow accumulator loses.
-        for dtypes, axis in itertools.product(space.dtypes[1:], axes):
+        groups = [*itertools.combinations(axes, 1), *itertools.combinations(space.sizes, 2)]
+        halves = [d for d in space.dtypes if 2 in (t.itemsize for t in d.values())]
+        for dtypes, group in itertools.product(halves[:2], groups):
             is_float = all(dtype.is_floating_point for dtype in dtypes.values())
             names = floats if is_float and Kind.LARGE not in self._skipped else []
             same_sign = dict.fromkeys(names, patterns.positive)
             point = replace(narrow, dtypes=dtypes, patterns=same_sign)
-            self._stretch(point, [axis], _LONG, self._most / 32)
-        for pair in itertools.combinations(axes, 2):
-            self._stretch(narrow, pair, _PAST_A_TILE, self._most / 16)
-        if len(space.sizes) > 2:
-            self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 2)
+            self._stretch(point, group, _LONG, self._most / 16)
 
     def _stretch(
         self, point: Point, axes: Sequence[Axis], sizes: tuple[int, int], room: float
@@ -274,7 +297,7 @@ class Search:
             }
             lengths = {axis: max(n >> halvings, 1) for axis, n in lengths.items()}
             far = replace(point, lengths={**point.lengths, **lengths})
-            if self.fits(far, min(room, self._left.elements)):
+            if self.fits(far.space, far.lengths, min(room, self._left.elements)):
                 # Some operators refuse values that lack their sample's structure.
                 if not self._make(far, if_valid=True).is_accepted:
                     self._make(replace(far, is_fresh=False, patterns={}), if_valid=True)

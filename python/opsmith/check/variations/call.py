@@ -112,9 +112,7 @@ class Call:
                 return [visit(f"{name}[{i}]", item) for i, item in enumerate(value)]
             return change(name, value) if isinstance(value, torch.Tensor) else value
 
-        return replace(
-            self, values={n: visit(n, value) for n, value in self.values.items()}
-        )
+        return self.with_values({n: visit(n, v) for n, v in self.values.items()})
 
     def copied(self) -> "Call":
         """Copy the tensors, with their strides and the memory that they share."""
@@ -130,7 +128,12 @@ class Call:
         return self.mapped(lambda _, t: t.clone(memory_format=torch.contiguous_format))
 
     def with_values(self, changed: dict[str, Any]) -> "Call":
-        return replace(self, values=self.values | changed)
+        # dataclasses.replace would take a tenth of a check's time.
+        return Call(
+            *(self.label, self.values | changed, self.keyword_only, self.mutated),
+            *(self.kind, self.kinds, self.origin, self.threads),
+            *(self.indices, self.arrange),
+        )
 
     def named(self, kind: Kind, how: str) -> "Call":
         label = f"{self.label} {'with' if self.is_sample else 'and'} {how}"
@@ -164,8 +167,12 @@ class Call:
 
     def place_of(self, size: int) -> str:
         """Name the first dimension that has a size."""
+        return self.places_of(size)[0]
+
+    def places_of(self, size: int) -> list[str]:
+        """Name the dimensions that have a size, in the first tensor that has it."""
         name, tensor = next((n, t) for n, t in self.tensors.items() if size in t.shape)
-        return f"{name}.shape[{tensor.shape.index(size)}]"
+        return [f"{name}.shape[{dim}]" for dim, n in enumerate(tensor.shape) if n == size]
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:

@@ -47,7 +47,7 @@ def _numbers(sample: Call, base: str, given: Any) -> list[Any]:
     if base == "int":
         rank = max((tensor.dim() for tensor in sample.tensors.values()), default=1)
         # Every dimension, every size as a count, and one beyond each.
-        counts = [size + step for size in sample.sizes[:2] for step in (0, 1)]
+        counts = [size + step for size in sample.sizes for step in (0, 1)]
         dims = [*range(rank), *range(-rank, 0), rank, -rank - 1]
         return [*dims, given - 1, given + 1, *counts]
     if base in ("float", "Scalar"):

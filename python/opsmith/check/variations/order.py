@@ -10,9 +10,12 @@ def has_no_ties(tensor: torch.Tensor) -> bool:
     return not tensor.is_complex() and tensor.unique().numel() == tensor.numel() > 1
 
 
+def is_sorted(tensor: torch.Tensor) -> bool:
+    is_row = tensor.dim() and tensor.shape[-1] > 1
+    if not is_row or tensor.numel() < _LEAST_ELEMENTS or tensor.is_complex():
+        return False
+    return bool((tensor[..., 1:] >= tensor[..., :-1]).all())
+
+
 def ordered_like(original: torch.Tensor, changed: torch.Tensor) -> torch.Tensor:
-    is_row = original.dim() and changed.dim() and original.shape[-1] > 1
-    if not is_row or original.numel() < _LEAST_ELEMENTS or original.is_complex():
-        return changed
-    is_sorted = (original[..., 1:] >= original[..., :-1]).all()
-    return changed.sort().values if is_sorted else changed
+    return changed.sort().values if changed.dim() and is_sorted(original) else changed

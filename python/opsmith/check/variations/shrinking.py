@@ -15,6 +15,8 @@ from opsmith.check.variations.order import has_no_ties
 from opsmith.model.places import dtype_name
 
 _SHOWN_ELEMENTS = 8
+# A large call counts as several tries.
+_ELEMENTS_OF_A_TRY = 1 << 16
 
 #: The dimensions of each tensor that have one size.
 Dims = dict[str, list[int]]
@@ -23,8 +25,9 @@ Dims = dict[str, list[int]]
 def shrink(call: Call, fails: Callable[[Call], bool], tries: int) -> Call:
     def adopt(changed: Call) -> bool:
         nonlocal call, tries
-        if (tries := tries - 1) < 0:
+        if tries <= 0:
             return False
+        tries -= 1 + changed.elements // _ELEMENTS_OF_A_TRY
         changed = replace(changed.dense(), label="a smaller call")
         changed = call.arrange(changed) if call.arrange else changed
         if still_fails := fails(changed):

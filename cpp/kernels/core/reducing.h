@@ -68,8 +68,8 @@ inline Status check_reduce(std::string_view reduce) {
 }
 
 // walk(step) calls step(target, source). A mean takes `count` elements of scratch.
-template <typename T, typename Walk>
-void reduce_into(T* to, int64_t count, const T* from, const Walk& walk,
+template <typename T, typename From, typename Walk>
+void reduce_into(T* to, int64_t count, const From* from, const Walk& walk,
                  std::string_view reduce, bool include_self, Scratch scratch) {
   // Apart from the generic lambda, or it would be compiled again for each reduction.
   const auto start_from = [&](T identity) {
@@ -78,7 +78,7 @@ void reduce_into(T* to, int64_t count, const T* from, const Walk& walk,
   const auto reduce_with = [&](T identity, auto combine) {
     if (!include_self) start_from(identity);
     walk([=](int64_t target, int64_t source) {
-      to[target] = combine(to[target], from[source]);
+      to[target] = combine(to[target], static_cast<T>(from[source]));
     });
   };
   using Limits = std::numeric_limits<Wide<T>>;
@@ -94,7 +94,7 @@ void reduce_into(T* to, int64_t count, const T* from, const Walk& walk,
     reduce_with(T(0), [](T a, T b) { return add(a, b); });
   }
   if (reduce == "mean") {
-    // PyTorch counts in the tensor's own dtype too.
+    // PyTorch counts in the dtype of the sums too.
     T* const counts = scratch.take<T>(count);
     std::fill_n(counts, count, T(include_self));
     walk([=](int64_t target, int64_t) { counts[target] = add(counts[target], T(1)); });

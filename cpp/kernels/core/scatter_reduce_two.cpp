@@ -82,7 +82,8 @@ Status plan(View<const T> self, int64_t dim, View<const Any> index, View<const T
     return Status::invalid("reduce cannot be mean for bool");
   }
   if (const Status status = check_dim(self.shape, dim); !status.ok()) return status;
-  if (reduce == "mean") scratch.reserve<T>(self.numel());
+  if (!std::is_same_v<T, Wide<T>>) scratch.reserve<Wide<T>>(self.numel());
+  if (reduce == "mean") scratch.reserve<Wide<T>>(self.numel());
   out = self.shape;
   return check_index(at_least_1d(self.shape), dim, index, at_least_1d(src.shape));
 }
@@ -94,7 +95,15 @@ void compute(View<const T> self, int64_t dim, View<const Any> index, View<const 
   std::copy_n(self.data, count, out.data);
   if (index.numel() == 0) return;
   const Walk walk(self.shape, dim, index, src.shape);
-  reduce_into(out.data, count, src.data, walk, reduce, include_self, scratch);
+  if constexpr (std::is_same_v<T, Wide<T>>) {
+    reduce_into(out.data, count, src.data, walk, reduce, include_self, scratch);
+  } else {
+    // In 16 bits, a sum would soon stop growing. PyTorch adds up in float too.
+    Wide<T>* const wide = scratch.take<Wide<T>>(count);
+    std::copy_n(self.data, count, wide);
+    reduce_into(wide, count, src.data, walk, reduce, include_self, scratch);
+    std::copy_n(wide, count, out.data);
+  }
 }
 
 }  // namespace ready_ops::core::scatter_reduce_two

@@ -41,8 +41,12 @@ _ABSOLUTE = _names("""
 """)
 #: The input, times such a function.
 _GATED = _names("gelu silu mish")
+_FACTORING = (
+    *("linalg_qr", "linalg_lu", "linalg_inv", "linalg_cholesky", "linalg_solve"),
+    *("linalg_lstsq", "linalg_pinv", "linalg_eig", "_linalg_", "cholesky", "triangular"),
+)
 #: The error of each element follows the size of the whole result.
-_NORMWISE = ("_fft_", "linalg_", "_linalg_", "cholesky", "triangular_solve", OPAQUE)
+_NORMWISE = ("_fft_", "linalg_matrix_exp", *_FACTORING, OPAQUE)
 #: PyTorch does not say which of equal elements these pick, unless a sort is stable.
 _OPEN_TIES = _names("sort topk kthvalue median nanmedian")
 
@@ -69,8 +73,12 @@ class Rerounding:
         self._sign, self._relative, self._absolute = sign, relative, absolute
         #: Whether the reference picked one of equal elements, where any would do.
         self.has_open_tie = False
+        #: Whether it factored a matrix that has many right results.
+        self.is_open = False
 
     def __call__(self, name: str, given: dict[str, Any], result: Any) -> Any:
+        if name.startswith(_FACTORING) and _has_many_factors(next(iter(given.values()))):
+            self.is_open = True
         if isinstance(result, tuple):
             if name in _OPEN_TIES and not given.get("stable"):
                 return result[0], self._other_picks(given, *result)
@@ -128,6 +136,19 @@ class Rerounding:
         length = source.shape[dim]
         steps = torch.randint(1, length, indices.shape, generator=self._generator)
         return (indices + steps * is_tied) % length
+
+
+def _has_many_factors(matrices: Any) -> bool:
+    if not isinstance(matrices, torch.Tensor) or matrices.dim() < 2:
+        return False
+    if not matrices.numel() or not matrices.isfinite().all():
+        return False
+    if is_inexact(matrices) and is_exact(matrices):  # Its pivots may tie, or be zero.
+        return True
+    # A wide matrix is factored by its first columns.
+    first = matrices[..., : matrices.shape[-2]]
+    values = torch.linalg.svdvals(first.to(torch.promote_types(first.dtype, torch.float)))
+    return bool((values[..., -1] <= 8 * EPSILON * values[..., 0]).any())
 
 
 def _divisor(name: str, given: dict[str, Any]) -> torch.Tensor | None:

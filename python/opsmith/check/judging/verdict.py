@@ -200,7 +200,9 @@ class _SecondOpinion:
             rerounding = Rerounding(seed, sign, relative, absolute)
             call = self._nudged(seed, sums, sign, self._firm)
             output = self._output(name, call, rerounding)
-            if output is not None or rerounding.has_open_tie:
+            if rerounding.is_open and not self._call.is_sample:
+                yield None
+            elif output is not None or rerounding.has_open_tie:
                 yield output
 
     @functools.cached_property

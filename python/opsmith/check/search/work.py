@@ -12,8 +12,8 @@ from typing import Any, Self
 import torch
 from torch.overrides import TorchFunctionMode
 
-_STEPS_OF_A_FUNCTION = 1000
-_STEPS_OF_A_LINE = 30
+_STEPS_OF_A_FUNCTION = 2000
+_STEPS_OF_A_LINE = 100
 # Triton's interpreter takes a tenth of a millisecond for a line of a kernel.
 _STEPS_OF_AN_INTERPRETED_LINE = 2000
 _LIBRARIES = (
@@ -48,10 +48,9 @@ class Meter(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **kwargs or {})
-        first = result[0] if isinstance(result, tuple) and result else result
-        if isinstance(first, torch.Tensor):
-            # A slice in a loop is small, and a broadcast view is as large as its use.
-            self._add(_STEPS_OF_A_FUNCTION + first.numel())
+        for each in result if isinstance(result, tuple) else [result]:
+            if isinstance(each, torch.Tensor):
+                self._add(_STEPS_OF_A_FUNCTION + each.numel())
         return result
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import psutil
 import torch
 
 _PROCESS = ctypes.CDLL(None)
@@ -69,3 +71,16 @@ def guard_zones(fill: Fill | None, *, at_the_start: bool) -> Iterator[Watch]:
 
 def heap_bytes() -> int:
     return int(_PROCESS.opsmith_heap_bytes())
+
+
+@contextlib.contextmanager
+def limited_to(more_bytes: int) -> Iterator[None]:
+    """On Linux, let an allocation fail before it fills the machine."""
+    usual = resource.getrlimit(resource.RLIMIT_DATA)
+    used = getattr(psutil.Process().memory_info(), "data", None)
+    if used and usual[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (used + more_bytes, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, usual)

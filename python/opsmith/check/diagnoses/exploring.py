@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opsmith._upstream.operators import below_autograd
+from opsmith.check.context import memory
 from opsmith.check.context.subject import Subject
 from opsmith.check.diagnoses.causes import explain
 from opsmith.check.diagnoses.observing import observe
@@ -29,6 +30,8 @@ from opsmith.project.schema import arguments_of
 _FOR_VARIATIONS = 0.45
 # All calls together get so many times the elements that one may have.
 _LARGEST_CALLS = 6
+# For a call whose work was not foreseen.
+_MOST_BYTES = 4 << 30
 _MAX_LEAK_TESTS = 16
 _MAX_LEAK_STEPS = 1 << 17
 _COUNTING_CRASHES = Diagnosis(
@@ -51,6 +54,7 @@ class Exploration:
         self._results: dict[Call, Result] = {}
         self._made = self._right = self._largest = 0
         self._most_steps = 2 * STEPS_OF_AN_ELEMENT * description.budget.elements
+        self._most_bytes = max(_MOST_BYTES, 256 * description.budget.elements)
 
     def vary_and_search(self) -> None:
         subject, budget = self._subject, self._subject.description.budget
@@ -62,13 +66,15 @@ class Exploration:
         is_counted = self._coverage is not None
         self.search = Search(spaces, self, self._skipped, budget.elements, is_counted)
         left = budget.calls - self._made
-        self.search.start(Allowance(left, _LARGEST_CALLS * budget.elements))
+        with memory.limited_to(self._most_bytes):
+            self.search.start(Allowance(left, _LARGEST_CALLS * budget.elements))
 
     def search_on(self, times: int) -> None:
         """Spend so many times the budget on calls that are drawn at random."""
         budget = self._subject.description.budget
         elements = _LARGEST_CALLS * budget.elements
-        self.search.go_on(Allowance(times * budget.calls, times * elements))
+        with memory.limited_to(self._most_bytes):
+            self.search.go_on(Allowance(times * budget.calls, times * elements))
 
     def reference(self, call: Call) -> dict[str, Any] | None:
         with contextlib.suppress(TooMuchWork):

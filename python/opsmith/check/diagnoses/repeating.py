@@ -106,7 +106,9 @@ def require_no_leak(subject: Subject, call: Call) -> None:
             return False
 
     smallest = shrink(call, leaks, _TRIES_TO_SHRINK)
-    leaked = leaked_bytes(subject, call)
+    # A cache that was still filling has stopped by now.
+    if (leaked := leaked_bytes(subject, call)) <= upstream:
+        return
     cause = f"The heap grows by about {leaked} bytes with each call on {call.label}."
     fault = Fault("memory-leak", cause)
     fault.smallest = spelled(smallest)

@@ -28,7 +28,7 @@ _RELATIVE = _names("""
     add sub rsub mul div reciprocal sqrt rsqrt pow addcmul addcdiv lerp hypot arange linspace
     sum nansum mean prod cumsum cumprod var std var_mean std_mean linalg_vector_norm
     dot mv mm bmm addmv addmm baddbmm convolution index_add scatter_add
-    avg_pool2d avg_pool3d _adaptive_avg_pool2d upsample_linear1d upsample_bilinear2d
+    avg_pool2d avg_pool3d _adaptive_avg_pool2d
     native_layer_norm native_group_norm native_batch_norm _fused_rms_norm
 """)
 #: So is theirs, but a kernel may give 0 for a subnormal result.
@@ -47,6 +47,8 @@ _FACTORING = (
 )
 #: The error of each element follows the size of the whole result.
 _NORMWISE = ("_fft_", "linalg_matrix_exp", *_FACTORING, OPAQUE)
+#: They round a position, whose error grows with the image, and then blend neighbours.
+_RESAMPLING = ("upsample_linear", "upsample_bi", "upsample_tri", "_upsample_bi", "grid_samp")
 #: PyTorch does not say which of equal elements these pick, unless a sort is stable.
 _OPEN_TIES = _names("sort topk kthvalue median nanmedian")
 
@@ -113,6 +115,11 @@ class Rerounding:
             return size * self._relative + self._absolute
         if name in _GATED:
             return given["self"].abs() * self._absolute  # type: ignore[no-any-return]
+        if name.startswith(_RESAMPLING):
+            image = next(iter(given.values()))
+            largest = image.abs().nan_to_num(0, 0, 0).flatten(2).amax(2)
+            largest = largest.view(*largest.shape, *[1] * (size.dim() - 2))
+            return size.copy_(largest * max(image.shape[2:]) * EPSILON)
         if name.startswith(_NORMWISE) and not (name == OPAQUE and is_exact(result)):
             least = name == OPAQUE and result.numel() > 1
             largest = size.nan_to_num(0, 0, 0).max().clamp(min=float(least))

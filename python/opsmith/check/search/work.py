@@ -10,10 +10,14 @@ from types import FrameType
 from typing import Any, Self
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from opsmith._upstream.operators import Operator
 
 _STEPS_OF_A_FUNCTION = 2000
 _STEPS_OF_A_LINE = 100
+# So many products are a step.
+_VECTOR = 2
 # Triton's interpreter takes a tenth of a millisecond for a line of a kernel.
 _STEPS_OF_AN_INTERPRETED_LINE = 2000
 _LIBRARIES = (
@@ -33,21 +37,27 @@ class Meter(TorchFunctionMode):
     def __init__(self, limit: float) -> None:
         super().__init__()
         self.steps, self._limit = 0, limit
+        self._tracers: list[Any] = []
 
     def __enter__(self) -> Self:
-        self._tracer = sys.gettrace()
+        self._tracers.append(sys.gettrace())
         sys.settrace(self._on_call)
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *error: Any) -> None:
-        sys.settrace(self._tracer)
+        sys.settrace(self._tracers.pop())
         super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **kwargs or {})
+        if isinstance(func, Operator):  # A kernel in Python has its steps too.
+            with self:
+                result = redispatch_function(func, types, args, kwargs or {})
+        else:
+            result = func(*args, **kwargs or {})
+        self._add(_products(getattr(func, "__name__", ""), args, result) // _VECTOR)
         for each in result if isinstance(result, tuple) else [result]:
             if isinstance(each, torch.Tensor):
                 self._add(_STEPS_OF_A_FUNCTION + each.numel())
@@ -71,3 +81,19 @@ class Meter(TorchFunctionMode):
         self.steps += steps
         if self.steps > self._limit:
             raise TooMuchWork
+
+
+def _products(name: str, args: Any, result: Any) -> int:
+    """Count the multiplications that neither an argument's size nor the result's shows."""
+    if len(args) < 2 or not all(map(torch.is_tensor, (result, *args[:2]))):
+        return 0
+    first, second = args[:2]
+    if not first.dim() or not second.dim() or not second.numel():
+        return 0
+    if name in ("matmul", "__matmul__", "mm", "bmm", "linear", "cdist"):
+        return int(result.numel() * first.shape[-1])
+    if name.startswith("conv"):
+        return int(result.numel() * second.numel() // len(second))
+    if name == "scaled_dot_product_attention":
+        return int(first.numel() * second.shape[-2] * 8)
+    return 0

@@ -6,7 +6,6 @@ Its rows repeat, and so must its results. So the reference sees only the first f
 import contextlib
 import math
 import mmap
-import resource
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import torch
 from filelock import FileLock
 
 from opsmith._upstream.operators import below_autograd
+from opsmith.check.context.memory import limited_to
 from opsmith.check.context.session import summary
 from opsmith.check.context.subject import Subject
 from opsmith.check.deep.tiling import repeated_rows
@@ -132,7 +132,8 @@ def _call(subject: Subject, plan: _Plan, room: int) -> str:
         if_crash=Diagnosis("too-many-elements", "On fewer rows it is right."),
     )
     try:
-        with _limited_to(room), below_autograd():
+        # Scratch memory may grow with the call too.
+        with limited_to(room), below_autograd():
             result = subject.session.core_operator(*huge.args, **huge.kwargs)
     except Exception as refusal:
         raise DoesNotApply(f"it refuses: {summary(refusal)}") from None
@@ -166,16 +167,3 @@ def _memory_to_spare() -> int:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return int(min(limits)) // 2
-
-
-@contextlib.contextmanager
-def _limited_to(room: int) -> Iterator[None]:
-    """Scratch memory may grow with the call. It should fail, and not fill the machine."""
-    usual = resource.getrlimit(resource.RLIMIT_DATA)
-    wanted = psutil.Process().memory_info().data + room
-    most = wanted if usual[0] == resource.RLIM_INFINITY else min(wanted, usual[0])
-    resource.setrlimit(resource.RLIMIT_DATA, (most, usual[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, usual)

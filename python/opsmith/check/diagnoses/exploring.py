@@ -51,6 +51,8 @@ class Exploration:
             subject.session.products.coverage, description.bound_as
         )
         self._skipped = frozenset(k for k in Kind if k.value in description.skip)
+        #: Whether the kernel runs in Triton's interpreter.
+        self.is_interpreted = False
         self._results: dict[Call, Result] = {}
         self._made = self._right = self._largest = 0
         self._most_steps = 2 * STEPS_OF_AN_ELEMENT * description.budget.elements
@@ -105,6 +107,7 @@ class Exploration:
         result = Result(seen.is_right, meter.steps + steps, is_new, is_first)
         if call.is_sample:
             self._most_steps = max(self._most_steps, 4 * meter.steps)
+            self.is_interpreted |= meter.has_interpreted
         self._made += 1
         self._right += seen.is_right
         self._largest = max(self._largest, call.elements * seen.is_right)

@@ -3,6 +3,7 @@
 A step is an element that the reference computes, or a branch that the core takes.
 """
 
+import functools
 import os
 import sys
 import sysconfig
@@ -12,14 +13,15 @@ from typing import Any, Self
 import torch
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from opsmith._upstream import interpreting
 from opsmith._upstream.operators import Operator
 
 _STEPS_OF_A_FUNCTION = 2000
 _STEPS_OF_A_LINE = 100
 # So many products are a step.
 _VECTOR = 2
-# Triton's interpreter takes a tenth of a millisecond for a line of a kernel.
-_STEPS_OF_AN_INTERPRETED_LINE = 2000
+# Triton's interpreter takes half a millisecond for a line of a kernel.
+_STEPS_OF_AN_INTERPRETED_LINE = 16_000
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     os.path.dirname(os.path.dirname(__file__)),
@@ -37,6 +39,8 @@ class Meter(TorchFunctionMode):
     def __init__(self, limit: float) -> None:
         super().__init__()
         self.steps, self._limit = 0, limit
+        #: Whether Triton's interpreter has run a kernel.
+        self.has_interpreted = False
         self._tracers: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -64,11 +68,10 @@ class Meter(TorchFunctionMode):
         return result
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        file = frame.f_code.co_filename
-        if file.startswith(_LIBRARIES) or f"{os.sep}triton{os.sep}" in file:
+        if _is_in_a_library(frame.f_code.co_filename):
             return None
-        caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
-        is_kernel = caller.startswith("triton.")
+        is_kernel = interpreting.is_kernel(frame)
+        self.has_interpreted |= is_kernel
         weight = _STEPS_OF_AN_INTERPRETED_LINE if is_kernel else _STEPS_OF_A_LINE
 
         def on_line(*_: Any) -> Any:
@@ -81,6 +84,11 @@ class Meter(TorchFunctionMode):
         self.steps += steps
         if self.steps > self._limit:
             raise TooMuchWork
+
+
+@functools.cache
+def _is_in_a_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES) or f"{os.sep}triton{os.sep}" in file
 
 
 def _products(name: str, args: Any, result: Any) -> int:

@@ -50,6 +50,8 @@ def run(subject: Subject) -> str:
     ):
         raise Fault("undeclared-mutation", f"Under torch.compile, {fault}.")
     done = ["with Inductor, in one graph"]
+    if subject.exploration.is_interpreted:
+        subject.untried.append("compiling the Triton kernel (it needs a GPU)")
     if subject.differentiable:
         _compile_backward(subject, sample)
         done.append("its backward pass")

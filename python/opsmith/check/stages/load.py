@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from opsmith._upstream import executorch
+from opsmith._upstream import executorch, interpreting
 from opsmith._upstream.operators import (
     find_operator,
     find_operator_if_any,
@@ -104,6 +104,8 @@ def _load_project(session: Session) -> None:
         session.loaded.script.append(line)
     if description.executorch:
         session.loaded.kernels = _kernel_names() - built_in
+    if interpreting.is_switched_on():
+        interpreting.allow_tracing()
     if description.module:
         _import_module(session, description.module)
 

@@ -82,6 +82,9 @@ def _about_the_kernel_that_ran(subject: Subject, fault: Fault) -> Diagnosis:
 
 def _repeat(subject: Subject, exploration: Exploration) -> None:
     skip = subject.description.skip
+    if exploration.is_interpreted:  # What those would find is the interpreter's own.
+        subject.untried.append("threads and leaks (Triton is interpreted)")
+        return
     if "threads" not in skip:
         busiest = exploration.for_repeating()
         for threads in _OTHER_THREADS:

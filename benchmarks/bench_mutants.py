@@ -61,7 +61,11 @@ def verdicts(checker: Checker, folder: Path, mutant: Mutant) -> Verdicts:
     is_missed = report.ok and mutant.cause
     deep = checker.check(folder, deep=True, **options) if is_missed else report
     finding = deep.failure and deep.failure.finding
-    said = f"{deep.failure.name}, {finding.entry}: {finding.cause}" if finding else "passes"
+    said = (
+        f"{deep.failure.name}, {finding.entry}: {finding.cause}"
+        if finding
+        else "passes"
+    )
     print(f"{mutant.operator}, {mutant.what}\n    {said}", file=sys.stderr)
     return Verdicts(
         fails_ordinary_tests(folder, mutant.operator),
@@ -91,7 +95,9 @@ def main(scratch: Path, words: list[str]) -> None:
     chosen = [
         mutant
         for mutant in (*mutants_in(TUNED), *mutants_in(HELD_OUT))
-        for text in [f"{mutant.file.parent.name} {mutant.operator} {mutant.kind} {mutant.what}"]
+        for text in [
+            f"{mutant.file.parent.name} {mutant.operator} {mutant.kind} {mutant.what}"
+        ]
         if not words or any(word in text for word in words)
     ]
     with Checker() as checker:

@@ -14,7 +14,9 @@ from pathlib import Path
 from opsmith.check import Finding
 from opsmith.scaffold import new_project
 
-TUNED, HELD_OUT = (Path(__file__).with_name("mistakes") / n for n in ("tuned", "held_out"))
+TUNED, HELD_OUT = (
+    Path(__file__).with_name("mistakes") / n for n in ("tuned", "held_out")
+)
 
 # The entries that claim a cause, and the kinds of mistake of which that can be true. The
 # others, such as wrong-values and crash, say only what was seen.
@@ -56,7 +58,9 @@ class Mutant:
 
     def is_misnamed_by(self, finding: Finding) -> bool:
         is_elsewhere = finding.file.partition(":")[0] != f"core/{self.file.name}"
-        return is_elsewhere or self.cause not in _TRUE_OF.get(finding.entry, {self.cause})
+        return is_elsewhere or self.cause not in _TRUE_OF.get(
+            finding.entry, {self.cause}
+        )
 
 
 def mutants_in(kernels: Path) -> list[Mutant]:

@@ -1,6 +1,6 @@
-// Preloaded with guard.cpp. It makes a thread pause again and again, wherever it is. The
-// other ranges of a parallel loop then run in the middle of that thread's range, even on a
-// machine that has no core to spare, so a race is hardly left to chance.
+// Preloaded with guard.cpp. It makes a thread pause again and again, wherever it is.
+// The other ranges of a parallel loop then run in the middle of that thread's range,
+// even on a machine that has no core to spare, so a race is hardly left to chance.
 #include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>

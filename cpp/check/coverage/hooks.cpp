@@ -27,6 +27,7 @@ void* standing_in;
 extern "C" {
 
 void __gcov_dump();
+void __gcov_reset();
 int32_t torch_get_num_threads(uint32_t*);
 int32_t __real_aoti_torch_library_init_impl(const char*, const char*, const char*,
                                             uint32_t, void**);
@@ -100,8 +101,10 @@ EXPORTED void opsmith_coverage_end() {
   standing_in = nullptr;
 }
 
+// It clears the counters. Only then can they be written again.
 EXPORTED void opsmith_coverage_dump() {
   __gcov_dump();
+  __gcov_reset();
 }
 
 }  // extern "C"

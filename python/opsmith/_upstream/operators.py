@@ -204,6 +204,16 @@ def registered_for_nothing(error: BaseException | None) -> str | None:
     return None
 
 
+def refused_registration(error: BaseException) -> str | None:
+    """If torch.library raised this, name the operator, or give "" if it has none yet."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    if not modules or not modules[-1].startswith(("torch.library", "torch._library")):
+        return None
+    names = (f.f_locals.get(key) for f in frames for key in ("qualname", "op", "name"))
+    return next((n for n in names if isinstance(n, str) and "::" in n), "")
+
+
 def below_autograd() -> contextlib.AbstractContextManager[Any]:
     return torch._C._AutoDispatchBelowAutograd()
 

@@ -50,7 +50,9 @@ def preloading(
 def _built() -> Path | None:
     if platform.libc_ver()[0] != "glibc":
         return None
-    sources = {name: cpp_dir("check") / f"{name}.cpp" for name in (GUARD, TRACER, PAUSES)}
+    sources = {
+        name: cpp_dir("check") / f"{name}.cpp" for name in (GUARD, TRACER, PAUSES)
+    }
     key = [
         *map(file_digest, sources.values()),
         platform.machine(),

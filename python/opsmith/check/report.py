@@ -64,6 +64,8 @@ class Stage:
     untried: tuple[str, ...] = ()
     #: Whether this is the result of an earlier check, which read the same files.
     reused: bool = False
+    #: The sizes, and the lines of the kernel, that no call has reached.
+    limits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,15 @@ class Report:
         found = [what for stage in self.stages for what in stage.untried]
         found += [stage.name for stage in self.stages if stage.name not in passed]
         if self.stages[-1].name not in DEEP_STAGES:
-            found.append("sanitizers, Arm and a longer search (--deep)")
+            found.append("sanitizers and Arm (--deep)")
         return [*dict.fromkeys(found), "a real device"]
+
+    @property
+    def limits(self) -> dict[str, tuple[str, ...]]:
+        """For each operator, the sizes and the lines that its calls did not reach."""
+        return {
+            str(stage.operator): stage.limits for stage in self.stages if stage.limits
+        }
 
     def to_json(self) -> dict[str, Any]:
         """Return what ``opsmith check --json`` prints."""
@@ -111,7 +120,13 @@ class Report:
             | {name: getattr(s.finding, name, None) for name in details}
             for s in self.stages
         ]
-        return {"ok": self.ok, "stages": stages, "untried": self.untried}
+        limits = {operator: list(own) for operator, own in self.limits.items()}
+        return {
+            "ok": self.ok,
+            "stages": stages,
+            "untried": self.untried,
+            "limits": limits,
+        }
 
     def __str__(self) -> str:
         if not self.failure or not self.failure.finding:

@@ -65,7 +65,8 @@ _LABEL_WIDTH = 11
 @click.option(
     "--deep",
     is_flag=True,
-    help="Also run the core under sanitizers, on Arm and on a Cortex-M.",
+    help="Also search for longer, and run the core under sanitizers, on Arm, on a "
+    "Cortex-M and on 2^31 elements.",
 )
 @click.option("--fresh", is_flag=True, help="Reuse no pass of an earlier check.")
 @click.option("--watch", is_flag=True, help="Check again whenever a file changes.")
@@ -184,6 +185,9 @@ def _show(
     else:
         console.print(f"All is well, in {taken}.", style="green")
         console.print(f"Not tried: {', '.join(report.untried)}.", style="dim")
+        for operator, limits in report.limits.items():
+            for limit in limits:
+                console.print(f"  Nor, for {labels[operator]}: {limit}.", style="dim")
     return report
 
 

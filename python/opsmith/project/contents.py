@@ -1,7 +1,8 @@
 """Which files in a project's folder belong to it."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opsmith.errors import OpsmithError
@@ -35,6 +36,17 @@ def sources_in(folder: Path) -> Iterator[Path]:
         ]
         paths = (Path(parent, name) for name in files)
         yield from (path for path in paths if is_source(path) and path.is_file())
+
+
+def lines_matching(
+    files: Iterable[Path], pattern: str, folder: Path
+) -> Iterator[tuple[str, str]]:
+    """Yield each match's place, as "file:line" within ``folder``, and its text."""
+    for file in sorted(filter(Path.is_file, files)):
+        text = file.read_text(errors="replace")
+        for match in re.finditer(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, match.start()) + 1
+            yield f"{os.path.relpath(file, folder)}:{line}", match[0]
 
 
 def read_if_any(file: Path) -> bytes | None:

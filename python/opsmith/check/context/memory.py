@@ -46,7 +46,11 @@ class Fill(NamedTuple):
 
 
 _NAN = 0xFFFFFFFF
-NANS, ZEROS_INSIDE, NUMBERS_AROUND = Fill(_NAN, _NAN), Fill(0, _NAN), Fill(_NAN, 0x42004200)
+NANS, ZEROS_INSIDE, NUMBERS_AROUND = (
+    Fill(_NAN, _NAN),
+    Fill(0, _NAN),
+    Fill(_NAN, 0x42004200),
+)
 
 
 @dataclass

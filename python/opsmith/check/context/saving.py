@@ -52,7 +52,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def save(file: str, data: object, suspect: object) -> None:
     """``pickle.load`` gives ``data``, and needs no Opsmith."""
     # Truncating the file would make ext4 wait for the disk.
-    with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
         pickler = _Pickler(stream, protocol=5)
         pickler.memories = {}
         pickler.dump(data)

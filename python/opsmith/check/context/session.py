@@ -73,6 +73,10 @@ class Session:
         return os.open(self.folder / EVENTS_FILE, flags, 0o666)
 
     @cached_property
+    def _log_file(self) -> Path:
+        return self.folder / LOG_FILE
+
+    @cached_property
     def _data_file(self) -> str:
         return f"{self.folder}/{DATA_FILE}"
 
@@ -111,7 +115,7 @@ class Session:
             "command": command,
             "is_guarded": is_guarded,
             "patience": self.patience,
-            "log_offset": os.path.getsize(f"{self.folder}/{LOG_FILE}"),
+            "log_offset": self._log_file.stat().st_size,
             "is_suspect": suspect is not None and if_crash is None,
         }
         self.emit({"attempt": self._record(if_crash or Diagnosis("crash"))})
@@ -176,6 +180,8 @@ class Session:
             "shape-unchecked",
             "argument-unchecked",
             "built-in-fault",
+            "composite-kernel",
+            "undefined-symbol",
         ):
             return ""  # Something is absent; the line that missed it is not at fault.
         places = [

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from opsmith._upstream.operators import schema_of
-from opsmith.check.judging.comparing import Outputs, Tolerance, difference, outputs_of
-from opsmith.check.judging.verdict import Mismatch, fault_in
 from opsmith.check.context.session import Session
 from opsmith.check.faults import Diagnosis, Fault
+from opsmith.check.judging.comparing import Outputs, Tolerance, difference, outputs_of
+from opsmith.check.judging.verdict import Mismatch, fault_in
 from opsmith.check.variations.call import Call
 from opsmith.model.attempt import Attempt
 from opsmith.model.reference import Reference
@@ -76,6 +76,8 @@ class Subject:
         self.suspect: Call | None = None
         #: What a pass does not cover, in a few words each.
         self.untried: list[str] = []
+        #: The sizes and the lines that no call has reached.
+        self.limits: list[str] = []
         #: The first sample's tensors whose gradients were found right.
         self.differentiable: list[str] = []
         #: Why the reference last refused a call.

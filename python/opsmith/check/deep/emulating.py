@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opsmith.build import BuildError
-from opsmith.check.judging.comparing import Outputs
 from opsmith.check.context.subject import Subject
 from opsmith.check.deep.replaying import Replay, build_replay, first_error
 from opsmith.check.faults import DoesNotApply, Fault
+from opsmith.check.judging.comparing import Outputs
 from opsmith.check.variations.call import Call, Kind
 
 
@@ -50,7 +50,7 @@ def first_wrong(
             return call, "the core refuses the call"
         expected = _of_core(subject, subject.run(subject.reference, call))
         if fault := subject.fault_in(actual, expected, call):
-            return call, fault
+            return call, str(fault)
     return None
 
 

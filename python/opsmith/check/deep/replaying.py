@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from opsmith.build import BuildError, build_project
-from opsmith.check.judging.comparing import Outputs, flattened, outputs_of
 from opsmith.check.context.subject import Subject
 from opsmith.check.deep import recording
 from opsmith.check.faults import DoesNotApply
+from opsmith.check.judging.comparing import Outputs, flattened, outputs_of
 from opsmith.check.variations.call import Call, Kind
 from opsmith.project.description import Description
 from opsmith.project.reading import read_project

@@ -151,8 +151,12 @@ class _Inquiry:
     def _is_steady(self) -> bool:
         """A result that is the same on every run is no race."""
         call = self._call
-        is_right_alone = call.threads > 1 and self._try(replace(call, threads=1)).is_right
-        runs = [self._try(call, memory.NANS) for _ in range(2 + _REPEATS * is_right_alone)]
+        is_right_alone = (
+            call.threads > 1 and self._try(replace(call, threads=1)).is_right
+        )
+        runs = [
+            self._try(call, memory.NANS) for _ in range(2 + _REPEATS * is_right_alone)
+        ]
         failures = sum(map(self._is_same, runs))
         if failures == len(runs) and len({run.digest for run in runs}) == 1:
             return True
@@ -161,13 +165,19 @@ class _Inquiry:
             if all(self._fails(call) for _ in range(2)):
                 return True
             self._facts.append("The same call was right when it was made again.")
-            self._fix = "Look for what a call leaves behind, and for what threads share."
+            self._fix = (
+                "Look for what a call leaves behind, and for what threads share."
+            )
         elif is_right_alone:
-            self._facts.append("That differs from run to run. On one thread it is right.")
+            self._facts.append(
+                "That differs from run to run. On one thread it is right."
+            )
             self._entry = "data-race"
         else:
             self._facts.append("That differs from run to run, even on one thread.")
-            self._fix = "Look for a variable that is never set, or that outlives a call."
+            self._fix = (
+                "Look for a variable that is never set, or that outlives a call."
+            )
         return False
 
     def _layout(self) -> str:
@@ -260,7 +270,9 @@ class _Inquiry:
         advice = "Compare the two on the smallest call."
         if kind is Kind.NAN and cmath.isnan(mismatch.wanted):
             self._entry = "extreme-values"
-            advice = "Pass NaN on, as the reference does. fmax() and comparisons lose it."
+            advice = (
+                "Pass NaN on, as the reference does. fmax() and comparisons lose it."
+            )
         elif not cmath.isfinite(mismatch.found):
             self._entry, advice = "extreme-values", ENTRIES["extreme-values"].fix
         self._fix = f"{advice} {_SKIP.format(kind.value)}"
@@ -272,13 +284,15 @@ class _Inquiry:
 
     def _sizes(self, smallest: Call) -> None:
         """Name the sizes that are needed, where they go beyond the sample's."""
+        if smallest.arrange or self._first.is_sample:
+            return
         for size in smallest.sizes:
             is_beyond = size > min(self._sample.sizes, default=1)
-            if is_beyond and not smallest.arrange and not self._first.is_sample:
-                if self._try(one_shorter(smallest, size)).is_right:
-                    places = " and ".join(smallest.places_of(size))
-                    fact = f"It is right with {places} at {size - 1}, and not at {size}."
-                    self._facts.append(fact)
+            if is_beyond and self._try(one_shorter(smallest, size)).is_right:
+                places = " and ".join(smallest.places_of(size))
+                self._facts.append(
+                    f"It is right with {places} at {size - 1}, and not at {size}."
+                )
 
     def _fault(self, shown: Call) -> Fault:
         seen = self._seen
@@ -288,7 +302,9 @@ class _Inquiry:
         if seen.status == -signal.SIGFPE:
             fix = f"Find the integer that is divided by zero. {DEEP_HINT}"
         cause = " ".join([f"On {self._label}, {seen.words}{more}.", *self._facts])
-        fault = Fault(self._entry or entry, cause, fix=self._fix or fix * (not self._entry))
+        fault = Fault(
+            self._entry or entry, cause, fix=self._fix or fix * (not self._entry)
+        )
         fault.symptom = seen.symptom
         return fault
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -139,27 +140,26 @@ class Exploration:
         refused = self._made - self._right
         return f"{self._right} calls {verdict}, {refused} refused cleanly"
 
-    def limits(self) -> list[str]:
+    def note_limits(self) -> None:
         """Say what the calls so far have not reached."""
-        name = self._subject.description.operator.overloaded_name
         beyond = [f"{slot} > {size}" for slot, size in self.search.reach().items()]
-        sizes = ", ".join(beyond) + " or " * bool(beyond)
-        return [
-            *self._unreached(),
-            f"{name} with {sizes}more than {self._largest:,} elements",
-        ]
+        beyond.append(f"more than {self._largest} elements")
+        self._subject.limits = [", ".join(beyond), *self._unreached()]
 
     def _unreached(self) -> list[str]:
-        folder = self._subject.description.folder
+        subject, folder = self._subject, self._subject.description.folder
         if not self._coverage:
-            return ["counting the kernel's branches"]
-        files = self._coverage.unreached(self._kernel, self._subject.session.folder)
+            subject.untried.append("counting the kernel's branches")
+            return []
+        scratch = Path(tempfile.mkdtemp(dir=subject.session.folder))
+        files = self._coverage.unreached(self._kernel, scratch)
         if files is None:
-            return [f"naming unreached lines (it needs {self._coverage.reader[0]})"]
-        generated = folder / self._subject.description.generated
+            reader = self._coverage.reader[0]
+            subject.untried.append(f"naming unreached lines (it needs {reader})")
+        generated = folder / subject.description.generated
         return [
             f"{os.path.relpath(file, folder)}:{_ranges(lines)}, which no call reached"
-            for file, lines in files.items()
+            for file, lines in (files or {}).items()
             if file.is_relative_to(folder) and not _is_glue(file, generated)
         ]
 
@@ -171,9 +171,9 @@ class Exploration:
         )
         given = call.copied() if call.mutated else call
         operator = self._subject.session.core_operator
-        with self._coverage.standing_in(), below_autograd():
-            with contextlib.suppress(Exception):  # A refusal has its branches too.
-                operator(*given.args, **given.kwargs)
+        refusal = contextlib.suppress(Exception)  # It has its branches too.
+        with self._coverage.standing_in(), below_autograd(), refusal:
+            operator(*given.args, **given.kwargs)
         return self._coverage.news()
 
     def _space_of(self, sample: Call) -> Space:
@@ -191,17 +191,22 @@ class Exploration:
                         if tensor.dtype != sample.tensors[name].dtype
                     }
                 )
-            elif call.kinds - sample.kinds <= {Kind.NUMBERS} and call.kind is Kind.NUMBERS:
+            elif (
+                call.kinds - sample.kinds <= {Kind.NUMBERS}
+                and call.kind is Kind.NUMBERS
+            ):
                 for name, value in call.values.items():
                     if _is_other_number(value, sample.values[name]):
                         space.numbers.setdefault(name, []).append(value)
-        own = {
+        own: dict[type, list[Any]] = {
             float: [float(n) for n in space.constants if n != int(n)][:6],
             str: constants.words_in(self._kernel, folder),
         }
         for name, value in sample.values.items():
             if own.get(type(value)) and Kind.NUMBERS not in self._skipped:
-                calls = (sample.with_values({name: other}) for other in own[type(value)])
+                calls = (
+                    sample.with_values({name: other}) for other in own[type(value)]
+                )
                 valid = [c.values[name] for c in calls if self.reference(c) is not None]
                 space.numbers[name] = [*space.numbers.get(name, ()), *valid] or [value]
         space.dtypes[1:] = filter(None, space.dtypes[1:])
@@ -216,7 +221,9 @@ def _is_other_number(value: Any, usual: Any) -> bool:
 
 
 def _is_glue(file: Path, generated: Path) -> bool:
-    return any(file.is_relative_to(generated / name) for name in ("support", "bindings"))
+    return any(
+        file.is_relative_to(generated / name) for name in ("support", "bindings")
+    )
 
 
 def _ranges(lines: list[int]) -> str:

@@ -31,7 +31,7 @@ def observe_apart(
             os.write(writing, pickle.dumps(outcome))
             os._exit(0)
     os.close(writing)
-    with open(reading, "rb") as pipe:
+    with os.fdopen(reading, "rb") as pipe:
         answer = pipe.read()
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     subject.session.loaded.saved = None  # The fork has written over it.
@@ -39,4 +39,6 @@ def observe_apart(
         return pickle.loads(answer)  # type: ignore[no-any-return]
     how = describe_exit(status)
     symptom = f"{log_since(folder, log_offset)}\n{how}".strip()
-    return Outcome(is_valid, False, Sign.CRASH, f"the kernel {how}", symptom, status=status)
+    return Outcome(
+        is_valid, False, Sign.CRASH, f"the kernel {how}", symptom, status=status
+    )

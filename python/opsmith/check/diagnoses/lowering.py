@@ -16,10 +16,10 @@ from opsmith._upstream.operators import (
     schemas_in,
 )
 from opsmith._upstream.sizes import size_range
-from opsmith.check.judging.comparing import flattened
 from opsmith.check.context.session import Session
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import UNKNOWN, Fault, define
+from opsmith.check.judging.comparing import flattened
 from opsmith.project.schema import arguments_of
 
 define(

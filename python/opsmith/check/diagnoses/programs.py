@@ -3,9 +3,9 @@
 import difflib
 
 from opsmith._upstream import executorch
-from opsmith.check.judging.comparing import Outputs, last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.faults import Fault, define
+from opsmith.check.judging.comparing import Outputs, last_outputs
 from opsmith.check.variations.call import Kind
 from opsmith.pte.needs import compare_with_runtime
 

@@ -8,10 +8,10 @@ import torch
 
 from opsmith._upstream.operators import below_autograd
 from opsmith.check.context import memory
-from opsmith.check.judging.comparing import Outputs, outputs_of
 from opsmith.check.context.pausing import pauses
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.judging.comparing import Outputs, outputs_of
 from opsmith.check.variations.call import Call
 from opsmith.check.variations.shrinking import shrink, spelled
 

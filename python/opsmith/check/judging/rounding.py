@@ -43,12 +43,25 @@ _ABSOLUTE = _names("""
 _GATED = _names("gelu silu mish")
 _FACTORING = (
     *("linalg_qr", "linalg_lu", "linalg_inv", "linalg_cholesky", "linalg_solve"),
-    *("linalg_lstsq", "linalg_pinv", "linalg_eig", "_linalg_", "cholesky", "triangular"),
+    *(
+        "linalg_lstsq",
+        "linalg_pinv",
+        "linalg_eig",
+        "_linalg_",
+        "cholesky",
+        "triangular",
+    ),
 )
 #: The error of each element follows the size of the whole result.
 _NORMWISE = ("_fft_", "linalg_matrix_exp", *_FACTORING, OPAQUE)
 #: They round a position, whose error grows with the image, and then blend neighbours.
-_RESAMPLING = ("upsample_linear", "upsample_bi", "upsample_tri", "_upsample_bi", "grid_samp")
+_RESAMPLING = (
+    "upsample_linear",
+    "upsample_bi",
+    "upsample_tri",
+    "_upsample_bi",
+    "grid_samp",
+)
 #: PyTorch does not say which of equal elements these pick, unless a sort is stable.
 _OPEN_TIES = _names("sort topk kthvalue median nanmedian")
 
@@ -79,7 +92,9 @@ class Rerounding:
         self.is_open = False
 
     def __call__(self, name: str, given: dict[str, Any], result: Any) -> Any:
-        if name.startswith(_FACTORING) and _has_many_factors(next(iter(given.values()))):
+        if name.startswith(_FACTORING) and _has_many_factors(
+            next(iter(given.values()))
+        ):
             self.is_open = True
         if isinstance(result, tuple):
             if name in _OPEN_TIES and not given.get("stable"):
@@ -142,7 +157,7 @@ class Rerounding:
         self.has_open_tie |= bool(is_tied.any())
         length = source.shape[dim]
         steps = torch.randint(1, length, indices.shape, generator=self._generator)
-        return (indices + steps * is_tied) % length
+        return torch.remainder(indices + steps * is_tied, length)
 
 
 def _has_many_factors(matrices: Any) -> bool:
@@ -154,7 +169,9 @@ def _has_many_factors(matrices: Any) -> bool:
         return True
     # A wide matrix is factored by its first columns.
     first = matrices[..., : matrices.shape[-2]]
-    values = torch.linalg.svdvals(first.to(torch.promote_types(first.dtype, torch.float)))
+    values = torch.linalg.svdvals(
+        first.to(torch.promote_types(first.dtype, torch.float))
+    )
     return bool((values[..., -1] <= 8 * EPSILON * values[..., 0]).any())
 
 

@@ -182,13 +182,11 @@ class _SecondOpinion:
                     yield _distance(other, exact)
             if is_inexact(exact) and self._firm:
                 # Exact inputs stay on their side of a jump, but what cancels may still differ.
-                far, near = (
-                    self._output(name, self._nudged(seed, sums, share, set()))
-                    for share in (1, _SLIGHT)
-                )
-                if far is not None and near is not None:
-                    if far.shape == near.shape == exact.shape:
-                        yield _distance(far, near).nan_to_num(0, 0, 0)
+                calls = (self._nudged(seed, sums, by, set()) for by in (1, _SLIGHT))
+                outputs = (self._output(name, call) for call in calls)
+                found = [o for o in outputs if o is not None and o.shape == exact.shape]
+                if len(found) == 2:
+                    yield _distance(*found).nan_to_num(0, 0, 0)
 
     def _rounded_otherwise(
         self, name: str, seed: int, sums: Sums

@@ -95,6 +95,7 @@ def _run_stage(name: str, subject: Subject, observer: Observer) -> str:
         fault = error if isinstance(error, Fault) else session.unexpected(error)
         result |= {"status": FAILED, "finding": session.finding(fault)}
     result["untried"], subject.untried = subject.untried, []
+    result["limits"], subject.limits = subject.limits, []
     observer.catch_up()
     session.emit({"end": step, "seconds": time.monotonic() - started, **result})
     return str(result["status"])

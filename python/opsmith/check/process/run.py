@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from opsmith.build.preloading import GUARD, PAUSES, TRACER, preloading
+from opsmith.check.diagnoses import registering
 from opsmith.check.events import EVENTS_FILE, JOB_FILE, LOG_FILE, TRACE_FILE, log_since
 from opsmith.check.faults import ENTRIES
 from opsmith.check.pipeline import Job
@@ -138,7 +139,9 @@ class Run(contextlib.AbstractContextManager["Run"]):
                 )
             elif tuple(event.get("end", ())) in self.waiting:
                 result = event["status"], event["seconds"], event["note"]
-                self._end(*result, None, tuple(event["untried"]))
+                self._end(
+                    *result, None, tuple(event["untried"]), tuple(event["limits"])
+                )
         is_over = status is not None or now > self._deadline or _floods(self.folder)
         if self.waiting and is_over:
             self.close()
@@ -166,9 +169,13 @@ class Run(contextlib.AbstractContextManager["Run"]):
         note: str,
         finding: Finding | None,
         untried: tuple[str, ...] = (),
+        limits: tuple[str, ...] = (),
     ) -> None:
         name, whose = self.waiting[0]
-        self.stages.append(Stage(name, status, seconds, note, finding, whose, untried))
+        stage = Stage(
+            name, status, seconds, note, finding, whose, untried, limits=limits
+        )
+        self.stages.append(stage)
         self.waiting = [] if finding else self.waiting[1:]
 
     def _new_events(self) -> list[dict[str, Any]]:
@@ -203,6 +210,9 @@ def _sudden_end(
         return _finding({**record, "fix": ENTRIES["hang"].fix, "symptom": log}, folder)
     how = describe_exit(status)
     cause = f"{attempt['doing']} {how}. {attempt['cause']}".strip()
+    if attempt["entry"] == "crash-on-load" and (thrown := registering.thrown_in(log)):
+        cause = f"{cause} {thrown}"
+        attempt = attempt | {"fix": registering.fix_for(thrown) or attempt["fix"]}
     return _finding(
         {**attempt, "cause": cause, "symptom": f"{log}\n{how}".strip()}, folder
     )

@@ -29,6 +29,7 @@ _PASSING_VARIABLE = re.compile(
 )
 # The parts of the cache that hold nothing but what follows from other files.
 _DERIVED = ("builds", "ccache", "checks", "extensions", "passes")
+_TUPLES = ("untried", "limits")
 _UNUSED_DAYS = 30
 
 
@@ -69,7 +70,7 @@ class Passes:
             record = json.loads(self._file(job).read_bytes())
             found = {(s["name"], s["operator"]): s for s in record["stages"]}
             stages = [
-                Stage(**found[step] | {"untried": tuple(found[step]["untried"])})
+                Stage(**found[step] | {k: tuple(found[step][k]) for k in _TUPLES})
                 for step in job.steps
             ]
             is_same = record["key"] == self._key(job) and record["timeout"] <= timeout

@@ -84,7 +84,9 @@ def slots_of(call: Call) -> list[Slot]:
         if size
     ]
     for name, value in call.values.items():
-        items = enumerate(value[:_MAX_ITEMS]) if type(value) is list else [(None, value)]
+        items = (
+            enumerate(value[:_MAX_ITEMS]) if type(value) is list else [(None, value)]
+        )
         slots += [Slot(name, at, False, n) for at, n in items if type(n) is int]
     return slots
 
@@ -148,7 +150,9 @@ def settled(lengths: Lengths, axes: list[Axis]) -> dict[Axis, int]:
             length = max(found.get(follower, follower.usual), 1)
             if not axis.ratio:
                 step = value // math.gcd(value, follower.unit)
-                found[follower] = max(length // step, min(length, 1 + length % 3)) * step
+                found[follower] = (
+                    max(length // step, min(length, 1 + length % 3)) * step
+                )
             elif axis in lengths and length * follower.unit < axis.ratio * value:
                 found[follower] = axis.ratio * value // follower.unit + length % 8
     return found

@@ -41,7 +41,9 @@ class Coverage:
         self._seen = numpy.zeros(len(self._places), numpy.uint8)
 
     @classmethod
-    def of(cls, library: str | None, operator: OperatorName | None) -> "Coverage | None":
+    def of(
+        cls, library: str | None, operator: OperatorName | None
+    ) -> "Coverage | None":
         if not library or not operator or not shutil.which("nm"):
             return None
         symbols = subprocess.run(
@@ -79,12 +81,13 @@ class Coverage:
         return ["llvm-cov", "gcov"] if self._is_from_clang else ["gcov"]
 
     def unreached(self, kernel: Path, scratch: Path) -> dict[Path, list[int]] | None:
-        """Return the lines that never ran, or None if the reader fails. Call it only once.
+        """Return the lines that never ran, or None if the reader fails.
 
         Where there are other operators, only the kernel's own file is told.
         """
         os.environ["GCOV_PREFIX"] = str(scratch)
         self._library.opsmith_coverage_dump()
+        self._memory[self._places] = self._totals
         is_alone = self._library.opsmith_coverage_kernels() == 1
         own = (f"{kernel.name}.gcda", f"{kernel.stem}_instances.cpp.gcda")
         reached: dict[tuple[Path, int], bool] = {}

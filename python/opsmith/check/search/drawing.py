@@ -16,14 +16,25 @@ from opsmith.check.variations.call import THREADS, Kind
 from opsmith.check.variations.order import has_no_ties
 
 #: Both sides of each vector width and likely block size.
-EDGES = (*((1 << n) + step for n in range(3, 9) for step in (-1, 0, 1)), 512, 1024, 1025)
+EDGES = (
+    *((1 << n) + step for n in range(3, 9) for step in (-1, 0, 1)),
+    512,
+    1024,
+    1025,
+)
 
 # How many elements a call may have. Most mistakes show in a small one.
 _ROOMS = (*[1 << 8] * 6, *[1 << 10] * 10, *[1 << 12] * 10, *[1 << 14] * 5, 1 << 16)
 _REDRAWS = 2
 _MAX_TENSORS = 3
 # What the other tensors hold, beside the one that a pattern is for.
-_BESIDE = (patterns.large, patterns.zeros, patterns.ones, patterns.positive, *[None] * 5)
+_BESIDE = (
+    patterns.large,
+    patterns.zeros,
+    patterns.ones,
+    patterns.positive,
+    *[None] * 5,
+)
 
 
 class Drawing:
@@ -76,10 +87,10 @@ class Drawing:
                 for beside in self._companions(pattern, place)
             ]
             self._random.shuffle(cards)
-            has_integers = any(_fillable(Point(first, dtypes=d), False) for d in first.dtypes)
             for dtypes, pattern, beside in cards:
-                is_possible = has_integers or pattern in patterns.FOR_FLOATS
-                if not is_possible or (place or 0) >= len(first.sample.tensors):
+                typed = Point(first, dtypes=first.dtypes[dtypes])
+                count = len(_fillable(typed, pattern in patterns.FOR_FLOATS))
+                if count <= (1 if place is None else place):
                     continue
                 point = self._anywhere()
                 own = point.space.dtypes
@@ -90,7 +101,7 @@ class Drawing:
 
     def _companions(self, pattern: Pattern, place: int | None) -> list[Pattern | None]:
         """A factor that seems too small to matter does, beside a large one."""
-        if pattern in (patterns.shuffled, patterns.masked_out):
+        if pattern in (patterns.shuffled, patterns.lengths, patterns.masked_out):
             return [None] * 3
         if pattern is patterns.halves:
             return [patterns.ones] * 3
@@ -142,7 +153,8 @@ class Drawing:
             case 0:
                 return max(axis.usual, 1)
             case 1:
-                return self._allowed(axis, random.randint(1, 9))
+                is_empty = random.random() < 0.1
+                return 0 if is_empty else self._allowed(axis, random.randint(1, 9))
             case 2:
                 size = random.choice(EDGES)
             case 3:
@@ -154,7 +166,9 @@ class Drawing:
     def _allowed(self, axis: Axis, length: int) -> int:
         if length > axis.longest:
             length = self._random.randint(1, max(axis.longest, 1))
-        return 1 << max(length, 1).bit_length() - 1 if axis.takes_only_powers else length
+        return (
+            1 << max(length, 1).bit_length() - 1 if axis.takes_only_powers else length
+        )
 
     def _filled(
         self, point: Point, pattern: Pattern, place: int | None, beside: Pattern | None
@@ -162,7 +176,9 @@ class Drawing:
         """:param place: Of the tensor that gets the pattern. None stands for all."""
         is_for_floats = pattern in patterns.FOR_FLOATS
         names = _fillable(point, is_for_floats)
-        if pattern is patterns.shuffled:  # Offsets, which may equal their bound, need order.
+        if (
+            pattern is patterns.shuffled
+        ):  # Offsets, which may equal their bound, need order.
             names = [n for n, (_, is_end) in point.space.bounds.items() if not is_end]
         if not names or (place or 0) >= len(names):
             return point
@@ -209,10 +225,10 @@ def _fillable(point: Point, is_for_floats: bool) -> list[str]:
         dtype = point.dtypes.get(name, tensor.dtype)
         if is_for_floats or dtype.is_floating_point or dtype.is_complex:
             return is_for_floats and dtype.is_floating_point
-        # Integers without ties may be meant to have none, as keys are.
-        is_index = name in point.space.sample.indices
+        # If the data are integers without ties, they may be meant to have none, as keys are.
+        is_data = name == next(iter(tensors))
         is_narrow = dtype.itemsize < 4 and dtype != torch.bool
-        return is_narrow or is_index or not has_no_ties(tensor)
+        return is_narrow or not is_data or not has_no_ties(tensor)
 
     tensors = point.space.sample.tensors
     return [name for name, tensor in tensors.items() if suits(name, tensor)]

@@ -21,6 +21,8 @@ class Dice:
     #: The limits of the tensor's dtype. A pattern works in float32 or wider.
     largest: float
     smallest_normal: float
+    #: Those of the call's tensors.
+    sizes: Sequence[int]
 
     @property
     def large(self) -> float:
@@ -212,6 +214,26 @@ def zero_integers(x: torch.Tensor, _: Dice) -> torch.Tensor:
     return torch.zeros_like(x)
 
 
+@_pattern("whole rows of zeros", Kind.ZEROS, Kind.INTEGERS, into=FOR_INTEGERS)
+def zero_integer_rows(x: torch.Tensor, dice: Dice) -> torch.Tensor:
+    return zero_rows.fill(x, dice)
+
+
+@_pattern("values up to a size", Kind.INTEGERS, into=FOR_INTEGERS)
+def lengths(x: torch.Tensor, dice: Dice) -> torch.Tensor:
+    """A length or a position grows with the tensor that it is about."""
+    if x.dtype.itemsize < 4:
+        return x
+    size = dice.random.choice([max(dice.sizes), *dice.sizes])
+    drawn = torch.randint(size + 1, x.shape, generator=dice.generator)
+    return _with_one(drawn, dice, size)
+
+
+@_pattern("a value that no float32 holds", Kind.INTEGERS, into=FOR_INTEGERS)
+def beyond_float(x: torch.Tensor, dice: Dice) -> torch.Tensor:
+    return x if x.dtype.itemsize < 4 else _with_one(x, dice, (1 << 24) + 1)
+
+
 @_pattern("only its largest value", Kind.TIES, Kind.INTEGERS, into=FOR_INTEGERS)
 def all_largest(x: torch.Tensor, _: Dice) -> torch.Tensor:
     return x.max().expand(x.shape)
@@ -220,7 +242,9 @@ def all_largest(x: torch.Tensor, _: Dice) -> torch.Tensor:
 @_pattern("no order", Kind.INTEGERS, into=FOR_INTEGERS)
 def shuffled(x: torch.Tensor, dice: Dice) -> torch.Tensor:
     """For indices that a sample has in order, and that the reference takes in any."""
-    return x.flatten()[torch.randperm(x.numel(), generator=dice.generator)].view(x.shape)
+    return x.flatten()[torch.randperm(x.numel(), generator=dice.generator)].view(
+        x.shape
+    )
 
 
 @_pattern("its dtype's whole range", Kind.INTEGERS, into=FOR_INTEGERS)

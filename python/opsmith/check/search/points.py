@@ -152,7 +152,9 @@ class Point:
             listed = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
             call = call.named(Kind.SIZES, listed)
         call = replace(call, kinds=sample.kinds | kinds, threads=self.threads)
-        layouts = [strides.MISALIGNED, *strides.strided_layouts(call)] if self.layout else []
+        layouts = (
+            [strides.MISALIGNED, *strides.strided_layouts(call)] if self.layout else []
+        )
         layouts = [layout for layout in layouts if layout[0] is self.layout]
         return call.arranged(*random.choice(layouts)) if layouts else call
 
@@ -167,7 +169,7 @@ class Point:
     def _other_values(self) -> dict[str, Any]:
         values = dict(self.numbers)
         for slot, number in self.slots.items():
-            given = values.get(slot.name, self.space.sample.values.get(slot.name))
+            given: Any = values.get(slot.name, self.space.sample.values.get(slot.name))
             if slot.position is None:
                 values[slot.name] = number
             elif not slot.is_size and slot.position < len(given or ()):
@@ -191,7 +193,9 @@ class Point:
         pattern = self.patterns.get(name)
         if pattern and tensor.numel():
             limits = torch.finfo(dtype if dtype.is_floating_point else torch.float32)
-            dice = Dice(random, generator, self.space.constants, limits.max, limits.tiny)
+            sizes = [size for shape in self.shapes.values() for size in shape] or [1]
+            constants = self.space.constants
+            dice = Dice(random, generator, constants, limits.max, limits.tiny, sizes)
             if dtype.is_floating_point:
                 wide = tensor.to(torch.promote_types(dtype, torch.float32))
                 tensor = pattern.fill(wide, dice)

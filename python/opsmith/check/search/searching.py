@@ -8,7 +8,15 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from opsmith.check.search import patterns
-from opsmith.check.search.axes import Axis, Lengths, Slot, find_axes, find_followers, settled, slots_of
+from opsmith.check.search.axes import (
+    Axis,
+    Lengths,
+    Slot,
+    find_axes,
+    find_followers,
+    settled,
+    slots_of,
+)
 from opsmith.check.search.drawing import Drawing
 from opsmith.check.search.points import Point, Space
 from opsmith.check.variations.call import Call, Kind
@@ -125,12 +133,16 @@ class Search:
         call, names = point.call(), {slot.name for slot in axis.multiples}
         twice = call.mapped(lambda name, t: torch.cat([t, t]) if name in names else t)
         once, again = (self._caller.reference(each) or {} for each in (call, twice))
-        return bool(once) and len(once) == len(again) and all(
-            torch.is_tensor(a)
-            and a.dim()
-            and b.shape == (2 * len(a), *a.shape[1:])
-            and torch.cat([a, a]).isclose(b, 1e-3, 1e-5, equal_nan=True).all()
-            for a, b in zip(once.values(), again.values(), strict=True)
+        return (
+            bool(once)
+            and len(once) == len(again)
+            and all(
+                torch.is_tensor(a)
+                and a.dim()
+                and b.shape == (2 * len(a), *a.shape[1:])
+                and torch.cat([a, a]).isclose(b, 1e-3, 1e-5, equal_nan=True).all()
+                for a, b in zip(once.values(), again.values(), strict=True)
+            )
         )
 
     def _make(
@@ -159,7 +171,11 @@ class Search:
         for slot, size in point.slots.items():
             if slot.name in call.tensors or not slot.is_size:
                 reached[slot] = max(reached.get(slot, size), size)
-        is_plain = call.kinds <= {Kind.SIZES} and point.steps <= self._most * 8 and point.elements <= self._most / 4
+        is_plain = (
+            call.kinds <= {Kind.SIZES}
+            and point.steps <= self._most * 8
+            and point.elements <= self._most / 4
+        )
         if is_plain and (not self.busiest or point.steps > self.busiest.steps):
             self.busiest = point
 
@@ -186,8 +202,9 @@ class Search:
         space.steps = self._make(Point(space, space.short)).steps
         for axis in space.axes:
             self._climb(space, axis, rungs, accepts)
-            axis.may_be_quadratic = not self._counts_the_kernel and not self.repeats_along(
-                Point(space, space.short), axis
+            axis.may_be_quadratic = (
+                not self._counts_the_kernel
+                and not self.repeats_along(Point(space, space.short), axis)
             )
 
     def _find_bounds(self, space: Space) -> None:
@@ -203,10 +220,10 @@ class Search:
             others = [s for s in slots_of(sample) if s.name != name and s.usual > 0]
             for may_equal, slot in itertools.product((False, True), others):
                 end = slot.usual + may_equal
-                if sample.tensors[name].max() < end and not is_valid(end):
-                    if is_valid(end - 1):
-                        space.bounds[name] = slot, may_equal
-                        break
+                is_within = sample.tensors[name].max() < end
+                if is_within and is_valid(end - 1) and not is_valid(end):
+                    space.bounds[name] = slot, may_equal
+                    break
 
     def _climb(
         self,
@@ -245,7 +262,9 @@ class Search:
                 axis.longest = prime if axis.measured_at or axis.slot.is_size else 0
                 return
             # The prime may only have been just past a limit.
-            axis.takes_only_powers = axis.takes_only_powers or not reaches(power * 3 // 4)
+            axis.takes_only_powers = axis.takes_only_powers or not reaches(
+                power * 3 // 4
+            )
 
     def _go_far(self, space: Space, axes: Sequence[Axis]) -> None:
         floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
@@ -277,7 +296,10 @@ class Search:
         if len(space.sizes) > 2:
             self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 4)
         # Terms of one sign show what a narrow accumulator loses.
-        groups = [*itertools.combinations(axes, 1), *itertools.combinations(space.sizes, 2)]
+        groups = [
+            *itertools.combinations(axes, 1),
+            *itertools.combinations(space.sizes, 2),
+        ]
         halves = [d for d in space.dtypes if 2 in (t.itemsize for t in d.values())]
         for dtypes, group in itertools.product(halves[:2], groups):
             is_float = all(dtype.is_floating_point for dtype in dtypes.values())

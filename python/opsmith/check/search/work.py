@@ -3,10 +3,9 @@
 A step is an element that the reference computes, or a branch that the core takes.
 """
 
-import functools
-import os
 import sys
 import sysconfig
+from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
@@ -24,7 +23,7 @@ _VECTOR = 2
 _STEPS_OF_AN_INTERPRETED_LINE = 16_000
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(os.path.dirname(__file__)),
+    str(Path(__file__).parents[1]),
     "<",
 )
 
@@ -68,7 +67,9 @@ class Meter(TorchFunctionMode):
         return result
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        if _is_in_a_library(frame.f_code.co_filename):
+        if frame.f_code.co_filename.startswith(_LIBRARIES):
+            return None
+        if frame.f_globals.get("__name__", "").startswith("triton."):
             return None
         is_kernel = interpreting.is_kernel(frame)
         self.has_interpreted |= is_kernel
@@ -84,11 +85,6 @@ class Meter(TorchFunctionMode):
         self.steps += steps
         if self.steps > self._limit:
             raise TooMuchWork
-
-
-@functools.cache
-def _is_in_a_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or f"{os.sep}triton{os.sep}" in file
 
 
 def _products(name: str, args: Any, result: Any) -> int:

@@ -9,10 +9,10 @@ from opsmith._upstream.tracing import (
     lighten_inductor,
     operator_at_fault,
 )
-from opsmith.check.judging.comparing import Outputs, Tolerance
-from opsmith.check.judging.verdict import fault_in
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.judging.comparing import Outputs, Tolerance
+from opsmith.check.judging.verdict import fault_in
 from opsmith.check.stages.gradients import gradients, gradients_if_any
 from opsmith.check.variations.call import Call
 

@@ -4,12 +4,12 @@ import copy
 import re
 from typing import Any
 
-from opsmith.check.judging.comparing import last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses.lowering import out_schema
 from opsmith.check.diagnoses.programs import why_not_loaded, why_wrong
 from opsmith.check.diagnoses.signatures import executorch_mismatch
 from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.judging.comparing import last_outputs
 from opsmith.check.variations.call import Kind
 
 LOAD = """

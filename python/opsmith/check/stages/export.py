@@ -7,9 +7,9 @@ import torch
 
 from opsmith._upstream.sizes import size_range
 from opsmith._upstream.tracing import PYTREE
-from opsmith.check.judging.comparing import outputs_of
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.judging.comparing import outputs_of
 from opsmith.check.variations.call import Call, Kind
 from opsmith.check.variations.sizes import grown, mismatches, resized
 

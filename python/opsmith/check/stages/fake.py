@@ -6,9 +6,9 @@ import torch
 
 from opsmith._upstream.operators import has_fake_kernel, has_kernel
 from opsmith._upstream.tracing import fake_mode
-from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.context.subject import Subject
 from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.stages.compile import run_compiled
 from opsmith.check.variations.call import VALUE_KINDS, Call, Kind
 from opsmith.model.places import dtype_name

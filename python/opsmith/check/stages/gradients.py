@@ -1,6 +1,7 @@
 """The gradients stage: the operator's derivative is its reference's."""
 
 import functools
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import torch
 
 from opsmith._upstream.operators import has_kernel
+from opsmith.check.context.session import summary
+from opsmith.check.context.subject import Subject
+from opsmith.check.diagnoses.registering import in_a_line
+from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
 from opsmith.check.judging.comparing import Outputs, Tolerance, flattened
 from opsmith.check.judging.verdict import fault_in
-from opsmith.check.context.subject import Subject
-from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
 from opsmith.check.variations.call import Call
 
 define(
@@ -86,9 +89,7 @@ def run(subject: Subject) -> str:
                     "the operator refuses backward; the reference has a gradient, and "
                     "torch.library.register_autograd would add one"
                 ) from None
-            raise Fault(
-                "wrong-gradient", f"The backward pass fails on {sample.label}."
-            ) from error
+            raise _why_backward_fails(subject, sample, error) from error
         derivative = functools.partial(gradients_if_any, subject.reference, names=names)
         # The weights of the results are no inputs, so nothing shows where they cancel.
         tolerance = Tolerance(subject.description.tolerance, is_shared=True)
@@ -106,6 +107,29 @@ def _is_beside_none(sample: Call, name: str) -> bool:
     """PyTorch does not differentiate by the tensors of a list that also holds None."""
     value = sample.values[name.partition("[")[0]]
     return isinstance(value, list) and any(item is None for item in value)
+
+
+def _why_backward_fails(subject: Subject, sample: Call, error: Exception) -> Fault:
+    arguments = [a.name for a in subject.schema.arguments if not a.kwarg_only]
+    # PyTorch's counts include an argument of its own.
+    if counts := re.search(r"gradients \(expected (\d+), got (\d+)", str(error)):
+        returned = len(arguments) - int(counts[1]) + int(counts[2])
+        return Fault(
+            "wrong-gradient",
+            f"backward returns {returned} of the {len(arguments)} values that it should, one "
+            f"for each of {', '.join(arguments)}.",
+            fix="Return None for each argument that has no gradient.",
+        )
+    if (
+        wrong := re.search(r"invalid gradient at index (\d+) - (.*)", str(error))
+    ) and int(wrong[1]) < len(sample.tensors):
+        name = list(sample.tensors)[int(wrong[1])]
+        cause = (
+            f"backward returns a gradient for {name} that does not fit it: {wrong[2]}."
+        )
+        return Fault("wrong-gradient", cause)
+    cause = f"The backward pass fails on {sample.label}: {in_a_line(summary(error))}"
+    return Fault("wrong-gradient", cause, fix="Change backward so that it runs.")
 
 
 def _no_gradient(subject: Subject, sample: Call, names: list[str]) -> Fault:

@@ -20,6 +20,8 @@ from opsmith.build.errors import LoaderRefused
 from opsmith.build.loading import trial_load
 from opsmith.check.context.session import Session
 from opsmith.check.context.subject import Subject
+from opsmith.check.diagnoses import registering
+from opsmith.check.diagnoses.importing import why_not_imported, why_refused_by_loader
 from opsmith.check.diagnoses.lowering import swallowed_load
 from opsmith.check.diagnoses.staleness import why_stale
 from opsmith.check.diagnoses.symbols import definitions, demangled, explain_undefined
@@ -137,15 +139,17 @@ def _try_alone(session: Session, library: Path) -> None:
     except LoadError as error:
         if undefined := re.search(r"undefined symbol: (\w+)", error.output):
             raise explain_undefined(
-                demangled(undefined[1]), session.description.folder
+                demangled(undefined[1]), session.description
             ) from OSError(undefined[0])
         if isinstance(error, LoaderRefused):
-            raise Fault("undefined-symbol", str(error)) from None
+            raise why_refused_by_loader(str(error)) from None
         print(error.output, file=sys.stderr)
         is_torch = str(library) in session.products.torch
         entry = "two-copies" if "Re-registering" in error.output else "crash-on-load"
-        cause = f"{library.name} ends any process that loads it."
-        raise Fault(entry, cause, "torch" if is_torch else "executorch") from None
+        thrown = registering.thrown_in(error.output)
+        cause = f"{library.name} ends any process that loads it. {thrown}".strip()
+        role = "torch" if is_torch else "executorch"
+        raise Fault(entry, cause, role, registering.fix_for(thrown)) from None
 
 
 def _import_module(session: Session, module: str) -> None:
@@ -186,6 +190,8 @@ def _import_module(session: Session, module: str) -> None:
             importlib.import_module(module)
     except Fault as fault:
         # A fake kernel for an operator that is absent fails too; name the deeper cause.
+        if deeper := why_not_imported(session, fault.__cause__):
+            raise deeper from fault.__cause__
         if absent := registered_for_nothing(fault.__cause__):
             _require_operator(session, OperatorName.parse(absent))
         name = session.description.lowers_to

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import torch
 
 from opsmith._upstream.sizes import size_range
-from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses import models
 from opsmith.check.diagnoses.lowering import why_model_not_lowered
 from opsmith.check.diagnoses.programs import why_not_loaded
 from opsmith.check.events import KEPT_FOLDER
 from opsmith.check.faults import UNKNOWN, Diagnosis, DoesNotApply, Fault
+from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.stages.compile import TRACING, why_not_traced
 from opsmith.check.stages.executorch import LOAD, RUN
 from opsmith.check.stages.export import traced_inputs

@@ -13,7 +13,6 @@ import torch
 
 from opsmith._upstream.executorch import edge_settings
 from opsmith._upstream.operators import Operator, has_kernel, schemas_in
-from opsmith.check.judging.comparing import flattened
 from opsmith.check.context.subject import Program, Subject
 from opsmith.check.diagnoses.lowering import (
     out_schema,
@@ -21,6 +20,7 @@ from opsmith.check.diagnoses.lowering import (
     why_not_lowered,
 )
 from opsmith.check.faults import Diagnosis, Fault
+from opsmith.check.judging.comparing import flattened
 from opsmith.check.stages.export import export_call
 from opsmith.check.variations.call import Kind
 from opsmith.check.variations.dtypes import as_dtype

@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import torch
 
-from opsmith.check.judging.comparing import last_outputs
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.diagnoses.linking import why_failed
 from opsmith.check.faults import DoesNotApply, Fault
+from opsmith.check.judging.comparing import last_outputs
 from opsmith.model.results import counted
 
 

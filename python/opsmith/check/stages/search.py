@@ -9,4 +9,5 @@ _BUDGETS = 4
 def run(subject: Subject) -> str:
     exploration: Exploration = subject.exploration
     exploration.search_on(_BUDGETS)
+    exploration.note_limits()
     return f"in all, {exploration.summary()}"

@@ -40,7 +40,8 @@ def run(subject: Subject) -> str:
     _repeat(subject, exploration)
     torch.set_num_threads(usual)
     _call_through_autograd(subject, samples[0])
-    subject.untried += [*exploration.limits(), *description.skip]
+    subject.untried += description.skip
+    exploration.note_limits()
     return exploration.summary()
 
 
@@ -88,7 +89,9 @@ def _repeat(subject: Subject, exploration: Exploration) -> None:
     if "threads" not in skip:
         busiest = exploration.for_repeating()
         for threads in _OTHER_THREADS:
-            other = busiest.named(Kind.THREADS, f"{threads} thread{'s' * (threads > 1)}")
+            other = busiest.named(
+                Kind.THREADS, f"{threads} thread{'s' * (threads > 1)}"
+            )
             exploration.make(replace(other, threads=threads), is_drawn=True)
         torch.set_num_threads(THREADS)
         repeating.require_thread_safe(subject, busiest)

@@ -117,7 +117,9 @@ class Call:
     def copied(self) -> "Call":
         """Copy the tensors, with their strides and the memory that they share."""
         tensors = self.tensors.values()
-        is_apart = len({t.untyped_storage().data_ptr() for t in tensors}) == len(tensors)
+        is_apart = len({t.untyped_storage().data_ptr() for t in tensors}) == len(
+            tensors
+        )
         if is_apart and all(map(_fills_its_memory, tensors)):  # Ten times as quick.
             return self.mapped(lambda _, tensor: tensor.clone())
         shared: dict[int, Any] = {}
@@ -172,7 +174,9 @@ class Call:
     def places_of(self, size: int) -> list[str]:
         """Name the dimensions that have a size, in the first tensor that has it."""
         name, tensor = next((n, t) for n, t in self.tensors.items() if size in t.shape)
-        return [f"{name}.shape[{dim}]" for dim, n in enumerate(tensor.shape) if n == size]
+        return [
+            f"{name}.shape[{dim}]" for dim, n in enumerate(tensor.shape) if n == size
+        ]
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:

@@ -50,6 +50,7 @@ class Schedule:
             yield from (small.arranged(*one) for one in strides.strided_layouts(small))
             yield from dtype_variations(small)
             yield from sizes.mismatches(small)
+        yield from sizes.other_mismatches(self.small[0])
         for call in self.small:
             yield from number_variations(call, self._arguments)
             for other in sizes.rank_variations(call):

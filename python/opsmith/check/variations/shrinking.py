@@ -66,7 +66,9 @@ def shrink(call: Call, fails: Callable[[Call], bool], tries: int) -> Call:
 
 
 def one_shorter(call: Call, size: int) -> Call:
-    return call.mapped(functools.partial(_part, _dims_of(call, size), 0, size - 1)).dense()
+    return call.mapped(
+        functools.partial(_part, _dims_of(call, size), 0, size - 1)
+    ).dense()
 
 
 def spelled(call: Call) -> str:

@@ -1,8 +1,8 @@
 """Calls with other sizes, which fit together or do not."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -13,6 +13,7 @@ _SMALL_ELEMENTS = 1 << 12
 _SMALL_SIZES = (37, 19, 11, 13)
 # The most by which a repeated element is made smaller.
 _JITTER = 1 / 16
+_MAX_DIMS = 4
 _GOLDEN = 0.6180339887498949
 
 
@@ -92,6 +93,29 @@ def mismatches(sample: Call) -> Iterator[Call]:
                 how = f"{name} alone one shorter in dimension {dim}"
                 shorten = functools.partial(_shortened, dim=dim)
                 yield sample.varied(Kind.MISMATCH, how, shorten, only=name)
+
+
+def other_mismatches(sample: Call) -> Iterator[Call]:
+    """Those that get past a check of only some sizes, or of the number of elements."""
+    tensors = sample.tensors
+    for name, tensor in tensors.items() if len(tensors) > 1 and sample.elements else ():
+        shape, shapes = list(tensor.shape), []
+        for dim, size in enumerate(shape[:_MAX_DIMS]):
+            is_inner = 0 < dim < len(shape) - 1
+            others = [size + 1, 1, *[size - 1] * is_inner] if size > 1 else []
+            shapes += [[*shape[:dim], other, *shape[dim + 1 :]] for other in others]
+        changes: list[Any] = [
+            functools.partial(_stretched, shape=other) for other in shapes
+        ]
+        if len(set(shape[-2:])) == 2:
+            changes.append(lambda t: t.mT.contiguous())
+        for change in changes if tensor.numel() else ():
+            how = f"{name} alone of shape {list(change(tensor).shape)}"
+            yield sample.varied(Kind.MISMATCH, how, change, only=name)
+
+
+def _stretched(tensor: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    return ordered_like(tensor, repeated(tensor, shape))
 
 
 def _shortened(tensor: torch.Tensor, dim: int) -> torch.Tensor:

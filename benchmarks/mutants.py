@@ -81,4 +81,8 @@ def write_project(folder: Path, kernel: Path) -> Path:
     new_project(folder, [keys["schema"]], **options)
     shutil.copy(kernel, folder / "core")
     shutil.copy(kernel.with_suffix(".py"), folder / "lab_ops/operators")
+    with (folder / "opsmith.toml").open("a") as description:
+        description.write(
+            "\n[build]\nexecutorch = []\n"
+        )  # The mistakes are in the core.
     return folder

@@ -10,6 +10,7 @@ def project(tmp_path):
         folder / "opsmith.toml",
         """
         operator = "demo::shift"
+        budget = { calls = 100, elements = 20000 }
 
         [python]
         module = "shift"

@@ -61,9 +61,15 @@ def test_a_python_operator_passes_the_stages_that_apply(checker, project):
             "return x + by * (len(x) < 999)",
             "values",
             "wrong-values",
-            "changed to 1021",
+            "at 998, and not at 999",
         ),
-        (BODY, "return torch.empty_like(x)", "values", "wrong-values", "it is nan"),
+        (
+            BODY,
+            "return torch.empty_like(x)",
+            "values",
+            "uninitialized-memory",
+            "is nan",
+        ),
         (
             BODY,
             "return x.add_(by).clone()",

@@ -61,7 +61,7 @@ def test_a_description_reads_the_same_however_it_was_saved(project, encoding, ne
         ("[python]", "tolerance = 5\n[python]", "from 0 to 1"),
         ("[python]", "build = 1\n[python]", "build must be a table"),
         ("[python]", "[build]\nrunner = 'r'\n[python]", "needs build.executorch"),
-        ("[python]", "[python", "line 3"),
+        ("[python]", "[python", "line 4"),
     ],
 )
 def test_a_bad_description_is_refused_with_its_cause(project, old, new, message):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from opsmith._upstream.sums import SumObserver
+from opsmith.check.judging.comparing import Tolerance
 from opsmith.check.judging.verdict import fault_in
 from opsmith.check.variations.call import Call
 
@@ -39,7 +40,9 @@ def fault(name, x, factor):
         return {"out": reference(call.tensors["x"])}
 
     call = Call("x", {"x": x}, frozenset(), frozenset())
-    return fault_in({"out": factor * kernel(x)}, outputs(call), call, outputs, 1e-6)
+    return fault_in(
+        {"out": factor * kernel(x)}, outputs(call), call, outputs, Tolerance(1e-6)
+    )
 
 
 @pytest.mark.parametrize("draw", [torch.randn, torch.rand])

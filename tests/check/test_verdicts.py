@@ -1,13 +1,11 @@
 """Right kernels pass, and wrong ones fail. bench_mutants.py tries many more."""
 
-import random
+import re
 import sys
 import textwrap
 
 import pytest
 from helpers import run, write
-from mutants import right_source, write_project
-from planted import PLANTED
 
 from opsmith.check import Checker
 from opsmith.check.variations.call import Kind
@@ -27,6 +25,7 @@ def verdict(checker, folder, schema, kernel, reference, samples, settings=""):
         folder / "opsmith.toml",
         f"""
         operator = "demo::op"
+        budget = {{ calls = 300, elements = 200000 }}
         {settings}
         [python]
         module = "op"
@@ -80,6 +79,24 @@ RIGHT = {
         X,
     ),
     "better than the reference": (ONE, "x.log_softmax(-1)", "x.softmax(-1).log()", X),
+    "halves by a reciprocal": (
+        ONE,
+        "(x * (127 / x.abs().max())).nan_to_num(0).round().long()",
+        "(x / (x.abs().max() / 127)).nan_to_num(0).round().long()",
+        X,
+    ),
+    "by way of values near 1": (
+        ONE,
+        "x * (1 - 2 / ((2 * x.float()).exp() + 1)).to(x.dtype)",
+        "x * x.tanh() if x.is_floating_point() else x * x.tanh().to(x.dtype)",
+        X,
+    ),
+    "skips what is masked": (
+        "(Tensor x, Tensor mask) -> Tensor",
+        "x.where(mask, 0).cumsum(-1)",
+        "(x * mask.logical_and(mask.where(mask, mask))).cumsum(-1)",
+        "[(torch.randn(4, 5), torch.randn(4, 5) > 0)]",
+    ),
     "needs order": (
         "(Tensor x, Tensor y) -> Tensor",
         "(x[..., None, :] < y[..., None]).sum(-1)[..., : y.shape[-1]]",
@@ -110,6 +127,27 @@ WRONG = {
         "(x > 1).float()",
         "[(torch.arange(3.0),)]",
         "wrong-values",
+    ),
+    "small beside large": (
+        ONE,
+        "x * (x.abs() > 1e-3)",
+        "x.clone()",
+        "[(torch.tensor([1e6, 1e-4, -3e5]),)]",
+        "wrong-values",
+    ),
+    "first of a tie": (
+        ONE,
+        "x.shape[-1] - 1 - x.flip(-1).argmax(-1)",
+        "x.argmax(-1)",
+        X,
+        "wrong-values",
+    ),
+    "only the elements are counted": (
+        "(Tensor x, Tensor y) -> Tensor",
+        "x + y.reshape(x.shape)",
+        "x + y",
+        PAIR,
+        "shape-unchecked",
     ),
     "a list's order": (
         "(Tensor x, int[] dims) -> Tensor",
@@ -149,11 +187,6 @@ def test_every_kind_of_variation_can_be_skipped():
     assert {kind.value for kind in Kind} - set(SKIPPABLE) == {"samples"}
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    return write_project(tmp_path_factory.mktemp("mutants") / "my läb")
-
-
 @pytest.mark.slow
 def test_a_small_leak_shows_while_older_garbage_is_freed(tmp_path, monkeypatch):
     # Without malloc's per-thread cache, all that is freed leaves the heap's count at once.
@@ -168,18 +201,22 @@ def test_a_small_leak_shows_while_older_garbage_is_freed(tmp_path, monkeypatch):
     assert report.failure and report.failure.finding.entry == "memory-leak", str(report)
 
 
-# Whether a race shows is up to the scheduler, and Arm has an entry among the errors.
-CERTAIN = [m for m in PLANTED if m.kind not in ("Concurrency", "Portability")]
+def test_a_sample_on_another_device_is_refused_by_name(checker, tmp_path):
+    samples = "[(torch.ones(3),), (torch.ones(3, device='meta'),)]"
+    finding = verdict(checker, tmp_path, ONE, "x + 1", "x + 1", samples).failure.finding
+    assert "In sample 2, x is on the device meta" in finding.cause
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "mutant", random.Random(0).sample(CERTAIN, 8), ids=lambda m: m.what
-)
-def test_a_planted_mistake_is_caught(project, checker, mutant):
-    kernel = project / f"core/{mutant.operator}.cpp"
-    kernel.write_text(mutant.source())
-    report = checker.check(project, until="values", operator=mutant.operator)
-    kernel.write_text(right_source(mutant.operator))
-    assert report.failure and report.failure.name == "values", str(report)
-    assert report.failure.finding.file == f"core/{mutant.operator}.cpp"
+def test_the_budget_holds_where_the_work_grows_faster_than_the_tensors(
+    checker, tmp_path
+):
+    ranks = "(x[:, None] > x).sum(1) if x.dim() == 1 else x.view(-1, 0)"
+    report = verdict(checker, tmp_path, ONE, ranks, ranks, "[(torch.randn(7),)]")
+    assert report.ok, str(report)
+    right, refused, longest = map(
+        int,
+        re.findall(
+            r"\d+", f"{report.stages[3].note} {report.limits['demo::op'][0][10:]}"
+        )[:3],
+    )
+    assert right + refused <= 305 and 256 < longest < 4096

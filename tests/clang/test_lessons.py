@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from helpers import run, run_python, write
-from mutants import write_project
+from mutants import TUNED, write_project
 
 from opsmith import cpp_dir
 from opsmith.aqlm import dequantize
@@ -143,7 +143,7 @@ FIRST_KERNELS = {
 
 
 def test_the_kernels_of_the_first_tutorials(tmp_path, checker):
-    folder = write_project(tmp_path / "lab")
+    folder = write_project(tmp_path / "lab", TUNED / "softmax.cpp")
     for name, (schema, options, reference, sample) in FIRST_KERNELS.items():
         add_operator(folder, f"lab_ops::{name}{schema}", **options)
         write(

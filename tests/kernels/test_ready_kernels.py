@@ -8,6 +8,7 @@ import torch
 
 import opsmith
 from opsmith.build import build_project
+from opsmith.check import STAGES
 from opsmith.project.dtypes import DTYPES
 from opsmith.project.reading import read_project
 from opsmith.scaffold.syncing import plan_sync
@@ -54,10 +55,13 @@ def test_no_glue_is_edited_or_stale():
 @pytest.mark.clang_only
 def test_they_pass_a_deep_check(checker, require):
     require("program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "cortex-m")
-    report = checker.check(KERNELS, deep=True)
+    # For all of them, the longer search and 2^31 elements would take ten minutes.
+    stages = [*STAGES, "sanitizers", "arm", "cortex-m"]
+    report = checker.check(KERNELS, stage=stages)
     assert report.ok, report
     not_run = {stage.name for stage in report.stages if stage.status != "passed"}
-    assert not_run == {"fake", "gradients", "compile"}  # Those are PyTorch's own.
+    # Those are PyTorch's own.
+    assert not_run & set(stages) == {"fake", "gradients", "compile"}
 
 
 def test_sort_on_pytorchs_samples(ours):
@@ -168,3 +172,15 @@ def test_factorizations_at_the_sizes_that_a_check_leaves_out(ours, shape):
         if a.numel() or name in ("lu", "qr"):
             actual = getattr(ours, name)(*arguments)
             torch.testing.assert_close(actual, reference_of(name)(*arguments))
+
+
+def test_a_long_mean_of_16_bits_keeps_growing(ours):
+    source = torch.linspace(0, 2, 1000, dtype=torch.bfloat16)
+    call = (
+        torch.zeros(1, dtype=torch.bfloat16),
+        0,
+        torch.zeros(1000).long(),
+        source,
+        "mean",
+    )
+    assert ours.scatter_reduce(*call, include_self=False).item() == 1

@@ -164,7 +164,7 @@ shell("TRITON_INTERPRET=1 opsmith check", containing="All is well")
 # day that the tensor ends where a page does.
 
 edit("kernel.py", "weight + columns, mask=inside", "weight + columns")
-found = ["reads past the end of weight", "out-of-bounds"]
+found = ["reads past the end", "out-of-bounds"]
 shell("TRITON_INTERPRET=1 opsmith check --until values", status=1, containing=found)
 
 # %%
@@ -174,7 +174,7 @@ shell("TRITON_INTERPRET=1 opsmith check --until values", status=1, containing=fo
 
 edit("kernel.py", "weight + columns", "weight + columns, mask=inside")
 edit("norm.py", "triton.next_power_of_2(width)", "256")
-found = ["at 256, and not at 257", "uninitialized-memory"]
+found = ["x=float32[1, 257]", "uninitialized-memory"]
 shell("TRITON_INTERPRET=1 opsmith check --until values", status=1, containing=found)
 
 # %%

@@ -244,3 +244,5 @@ for name, count in borrowed.most_common():
 #   formula for it too. Check first, with
 #   ``opsmith dispatch OPERATOR --register PrivateUse1``.
 # - Random numbers, pinned memory and saving tensors each need further hooks.
+#
+# Next: :doc:`triton_kernels`.

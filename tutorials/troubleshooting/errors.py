@@ -80,8 +80,11 @@ LOOP, CMAKE_END = "  for (int64_t i = 0", "# EDIT"
 
 with Path(OPERATOR).open("a") as file:
     file.write("\n\ndef fake(x, y, alpha):\n    return x.new_empty(x.shape)\n")
-project, checker = Path("project").resolve(), Checker()
-assert checker.check(project).ok
+# Each mistake here is easy to find, so a few calls will do.
+BUDGET = "budget = { calls = 200, elements = 50000 }\n"
+Path(DESCRIPTION).write_text(BUDGET + Path(DESCRIPTION).read_text())
+checker = Checker()
+assert checker.check("project").ok
 
 
 def unseen():
@@ -111,6 +114,7 @@ def mistake(stage, entry, *edits, given=(), timeout=120):
     ``given`` are harmless edits that the mistake needs.
     """
     options = {"stage": stage, "timeout": timeout}
+    project = Path(Path(edits[0][0]).parts[0]).resolve()
     pristine, working = make(given), make(edits)
     report = checker.check(project, **options)
     failure = report.failure
@@ -155,10 +159,20 @@ with unseen():
 # %%
 # compile-error
 # ~~~~~~~~~~~~~
-# The compiler rejects your C++. Start with the first error, since later ones often follow from
-# it.
+# The compiler rejects your C++. The check reports the first error, since later ones often follow
+# from it.
 
 mistake("build", "compile-error", (CORE, "out.numel()", "out.size()"))
+
+# %%
+# Where a header or a name is missing, it looks in the project and in the wheels. Old extensions
+# often include what PyTorch has removed:
+
+mistake(
+    "build",
+    "compile-error",
+    before(CORE, "namespace my_ops::core::scaled_add {", "#include <TH/TH.h>\n"),
+)
 
 # %%
 # .. index:: ! CMake Error
@@ -367,7 +381,48 @@ mistake("values", "sample-refused", (CORE, "y.shape != x.shape", "y.shape == x.s
 # ~~~~~~~~~~~~
 # The kernel and the reference disagree. Either of them can be the one that is wrong.
 
-mistake("values", "wrong-values", (CORE, "int64_t i = 0", "int64_t i = 1"))
+mistake("values", "wrong-values", (CORE, "* y.data[i];", "* y.data[i % 64];"))
+
+# %%
+# uninitialized-memory
+# ~~~~~~~~~~~~~~~~~~~~
+# The kernel leaves a part of its result unwritten, or reads scratch memory that it has not set.
+# New memory often holds zeros, so this can go unnoticed for a long time.
+
+mistake("values", "uninitialized-memory", (CORE, "int64_t i = 0", "int64_t i = 1"))
+
+# %%
+# work-division
+# ~~~~~~~~~~~~~
+# The result depends on where a parallel loop is cut into ranges. That is no race, since it is
+# the same on every run. This entry and the next use a second project, whose kernel has threads.
+
+with unseen():
+    shell(
+        "opsmith new bytes --schema 'byte_ops::twice(Tensor x) -> Tensor' "
+        "--dtype x=int8 --parallel"
+    )
+BYTES = Path("bytes/opsmith.toml")
+BYTES.write_text(f"{BUDGET}{BYTES.read_text()}\n[build]\nexecutorch = []\n")
+TWICE, PLACEHOLDER = "bytes/core/twice.cpp", Path("bytes/core/twice.cpp").read_text()
+IN_RANGES = """  parallel(count, 1024, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out.data[i] = 2 * x.data[i];
+  });
+"""
+SERIAL = PLACEHOLDER[PLACEHOLDER.index(LOOP) : PLACEHOLDER.index("}\n\n}  //")]
+make([(TWICE, SERIAL, IN_RANGES), (TWICE, "/*parallel*/", "parallel")])
+mistake("values", "work-division", (TWICE, "x.data[i]", "x.data[i - begin]"))
+
+# %%
+# too-many-elements
+# ~~~~~~~~~~~~~~~~~
+# A size or an offset is kept in 32 bits, and overflows in a tensor of more than 2³¹ elements.
+# Only ``opsmith check --deep`` makes such a call, if the machine has the memory.
+
+import psutil
+
+if psutil.virtual_memory().available > 6e9:
+    mistake("huge", "too-many-elements", (TWICE, "int64_t count", "int count"))
 
 # %%
 # shape-unchecked

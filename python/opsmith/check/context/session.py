@@ -18,7 +18,7 @@ from typing import Any
 from opsmith._upstream.operators import Operator, find_operator
 from opsmith.check.context.saving import save
 from opsmith.check.events import DATA_FILE, EVENTS_FILE, LOG_FILE, log_since
-from opsmith.check.faults import ENTRIES, Diagnosis, Fault
+from opsmith.check.faults import DEEP_HINT, ENTRIES, Diagnosis, Fault
 from opsmith.check.products import Products
 from opsmith.project.description import Description
 from opsmith.project.layout import GENERATED_MODULES
@@ -164,10 +164,13 @@ class Session:
 
     def _record(self, diagnosis: Diagnosis) -> dict[str, Any]:
         entry = ENTRIES[diagnosis.entry]
+        fix = diagnosis.fix or entry.fix
+        if not self.description.bound_as:  # Only a generated core can run alone.
+            fix = fix.removesuffix(DEEP_HINT).strip()
         return self._attempt | {
             "entry": diagnosis.entry,
             "cause": diagnosis.cause,
-            "fix": diagnosis.fix or entry.fix,
+            "fix": fix,
             "file": self.description.file_for(diagnosis.role or entry.role),
         }
 

@@ -41,6 +41,12 @@ def why_rejected(
     wheel = wheels.owner_of(file)
     if missing := _NO_HEADER.search(message):
         return _without_header(description, missing[1] or missing[2], wheel)
+    if wheel and "TORCH_STABLE_ONLY" in message:
+        return Reason(
+            "That header belongs to PyTorch's full API, and the target is compiled for the "
+            "stable ABI, with TORCH_TARGET_VERSION or TORCH_STABLE_ONLY.",
+            "Include only torch/csrc/stable and torch/headeronly, or drop that definition.",
+        )
     if wheel and _NEWER_STANDARD.search(output):
         return _with_old_standard(description, wheel, output)
     if wheel and (said := re.search(r"static.assert\w* failed[^:]*: (.*)", message)):

@@ -11,7 +11,7 @@ from opsmith._upstream.operators import below_autograd
 from opsmith.check.context import memory
 from opsmith.check.context.subject import Subject
 from opsmith.check.diagnoses.causes import explain
-from opsmith.check.diagnoses.observing import observe
+from opsmith.check.diagnoses.observing import Sign, observe
 from opsmith.check.faults import Diagnosis
 from opsmith.check.search import constants
 from opsmith.check.search.coverage import Coverage
@@ -101,7 +101,9 @@ class Exploration:
         except TooMuchWork:
             return Result(steps=meter.steps)
         if seen.sign:
-            raise explain(subject, call, seen, can_experiment=not if_crash)
+            # PyTorch itself refuses a custom_op's alias, which experiments take for clean.
+            is_plain = if_crash or (seen.sign is Sign.ALIAS and not seen.is_accepted)
+            raise explain(subject, call, seen, can_experiment=not is_plain)
         if if_valid and not seen.is_valid:
             return None
         steps, is_new, is_first = self._count_branches(call)

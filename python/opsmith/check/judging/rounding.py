@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from opsmith._upstream.rerounding import OPAQUE
+from opsmith.check.variations.call import seeded
 from opsmith.model.comparing import is_inexact
 
 EPSILON = torch.finfo(torch.float32).eps
@@ -84,7 +85,7 @@ class Rerounding:
     """A change for ``Intercepting``. One seed with either sign moves in opposite ways."""
 
     def __init__(self, seed: int, sign: int, relative: float, absolute: float) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = seeded(~seed)
         self._sign, self._relative, self._absolute = sign, relative, absolute
         #: Whether the reference picked one of equal elements, where any would do.
         self.has_open_tie = False

@@ -193,10 +193,16 @@ class _SecondOpinion:
     ) -> Iterator[torch.Tensor | None]:
         """Yield an output for each of two opposite roundings. None stands for any at all."""
         relative = max(2 * EPSILON, sums.of_inputs)
-        absolute = max(4 * EPSILON, self._tolerance.fraction / 100)
+        given = filter(is_inexact, self._call.tensors.values())
+        coarsest = max((torch.finfo(t.dtype).eps for t in given), default=0)
+        absolute = max(4 * EPSILON, self._tolerance.fraction / 100, coarsest / _MARGIN)
+        # An integer has no margin to give, so its inputs move that much further.
+        is_integer = not is_inexact(torch.as_tensor(self._widest[2].get(name, 0.0)))
         for sign in (1, -1):
             rerounding = Rerounding(seed, sign, relative, absolute)
-            call = self._nudged(seed, sums, sign, self._firm)
+            call = self._nudged(
+                seed, sums, sign * (_MARGIN if is_integer else 1), self._firm
+            )
             output = self._output(name, call, rerounding)
             if rerounding.is_open and not self._call.is_sample:
                 yield None

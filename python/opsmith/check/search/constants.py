@@ -12,9 +12,7 @@ _NOT_CODE = re.compile(
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 _NUMBER = r"0[xX][\da-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LITERAL = re.compile(rf"(?<![\w.])({_NUMBER})[uUlLfF]*(?![\w.])")
-_NAMED = re.compile(
-    r"(?:\bconst(?:expr)?\b[^;=(),]*?|#\s*define\s+|^)\b(\w+)\s*[= ]\s*([^;\n]+)", re.M
-)
+_NAMED = re.compile(r"\b(?:define +(\w+) |(\w+) *=(?!=))([^;,\n]+)")
 _PRODUCT = re.compile(r"(?<![\w.])\d+(?:\s*(?:<<|\*)\s*\d+)+(?![\w.])")
 _MAX_CONSTANTS = 32
 _MAX_BYTES = 1 << 20
@@ -31,9 +29,9 @@ def numbers_in(kernel: Path, folder: Path) -> list[float]:
         code = re.sub(r"(?<=\d)['_](?=\d)", "", _NOT_CODE.sub(" ", text))
         code = _LITERAL.sub(lambda m: str(_value(m[1])), code)
         code = re.sub(r"\b\w+_t[({](\d+)[)}]", r"\1", code)
-        for name, definition in _NAMED.findall(code):
+        for macro, name, definition in _NAMED.findall(code):
             if (folded := _folded(definition, names).strip("() ")).isdigit():
-                names[name] = folded
+                names[macro or name] = folded
         literals = _LITERAL.findall(f"{_folded(code, names)} {code}")
         found |= dict.fromkeys(map(_value, literals))
     return [number for number in found if number not in (0, 1)][:_MAX_CONSTANTS]

@@ -144,7 +144,9 @@ class Point:
         def fill(name: str, tensor: torch.Tensor) -> torch.Tensor:
             filled = self._filled(name, tensor, random, generator)
             is_stacked = self.is_stacked and tensor.dim() == highest
-            return torch.stack([filled, filled.roll(1, 0)]) if is_stacked else filled
+            if not is_stacked:
+                return filled
+            return torch.stack([filled, filled.roll(1, 0) if highest > 1 else filled])
 
         call = sample.with_values(self._other_values()).mapped(fill)
         words, kinds = self._changes(call)

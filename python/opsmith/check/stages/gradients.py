@@ -116,8 +116,8 @@ def _why_backward_fails(subject: Subject, sample: Call, error: Exception) -> Fau
         returned = len(arguments) - int(counts[1]) + int(counts[2])
         return Fault(
             "wrong-gradient",
-            f"backward returns {returned} of the {len(arguments)} values that it should, one "
-            f"for each of {', '.join(arguments)}.",
+            f"backward returns {returned} value{'s' * (returned != 1)}, and should return "
+            f"{len(arguments)}: one for each of {', '.join(arguments)}.",
             fix="Return None for each argument that has no gradient.",
         )
     if (

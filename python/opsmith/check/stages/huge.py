@@ -29,7 +29,8 @@ from opsmith.system.paths import cache_dir
 
 _ELEMENTS = 1 << 31
 _BLOCK_ELEMENTS = 1 << 22
-_WIDE = 67
+# Odd, so that an offset that wraps around meets other values.
+_WIDE, _ROWS = 67, 3
 # So that the call ends within a minute or two.
 _MAX_STEPS_OF_AN_ELEMENT = 100
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
@@ -86,14 +87,15 @@ def _plans(subject: Subject, search: Search) -> Iterator[_Plan]:
     for axis in space.sizes:
         names = frozenset(slot.name for slot in axis.multiples)
         # Long rows are quicker, if the work allows them.
-        last = {a: min(_WIDE, a.longest) for a in space.sizes[-1:] if not a.followers}
+        rows = [a for a in space.sizes[-1:] if not a.followers]
+        last = {a: min(max(_WIDE // a.unit, 1), a.longest) for a in rows}
         for others in (last, {}):
             probe = Point(space, {**others, axis: _WIDE})
             elements = max(math.prod(probe.shapes[name]) for name in names)
             is_quick = probe.steps - space.steps <= _MAX_STEPS_OF_AN_ELEMENT * elements
             if is_quick and search.repeats_along(probe, axis):
                 for dtypes in space.dtypes:
-                    point = Point(space, probe.lengths, dtypes=dtypes)
+                    point = Point(space, {**others, axis: _ROWS}, dtypes=dtypes)
                     yield from _plan(subject, point.call(), names)
                 return
 

@@ -72,6 +72,9 @@ def run(subject: Subject) -> str:
 def _load_project(session: Session) -> None:
     description = session.description
     folders = filter(None, [str(description.folder), session.products.packages])
+    if interpreting.is_switched_on():
+        interpreting.allow_tracing()
+        session.loaded.script.append("import os; os.environ['TRITON_INTERPRET'] = '1'")
     session.loaded.script += [
         "import copy, pickle, pkgutil, sys",
         "import torch",
@@ -106,8 +109,6 @@ def _load_project(session: Session) -> None:
         session.loaded.script.append(line)
     if description.executorch:
         session.loaded.kernels = _kernel_names() - built_in
-    if interpreting.is_switched_on():
-        interpreting.allow_tracing()
     if description.module:
         _import_module(session, description.module)
 

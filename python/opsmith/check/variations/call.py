@@ -186,4 +186,5 @@ def _fills_its_memory(tensor: torch.Tensor) -> bool:
 
 def seeded(seed: int = 0) -> torch.Generator:
     """The same project always gets the same calls."""
-    return torch.Generator().manual_seed(seed)
+    # Samples are drawn with small seeds, and noise from the same one would follow them.
+    return torch.Generator().manual_seed(seed + (1 << 31))

@@ -81,8 +81,8 @@ RIGHT = {
     "better than the reference": (ONE, "x.log_softmax(-1)", "x.softmax(-1).log()", X),
     "halves by a reciprocal": (
         ONE,
-        "(x * (127 / x.abs().max())).nan_to_num(0).round().long()",
-        "(x / (x.abs().max() / 127)).nan_to_num(0).round().long()",
+        "(x.float() * (127 / x.float().abs().max())).nan_to_num(0).round().long()",
+        "(x.float() / (x.float().abs().max() / 127)).nan_to_num(0).round().long()",
         X,
     ),
     "by way of values near 1": (

@@ -15,7 +15,7 @@ _UNKNOWN_NAME = re.compile(
     rf"|does not name a type)|no (?:member|type) named {_QUOTED}|undeclared identifier {_QUOTED}"
 )
 _NEWER_STANDARD = re.compile(
-    r"#error.*C\+\+(\d\d)|only available with .-std=c\+\+(\d\d)"
+    r"#error.*C\+\+(\d\d)|only available (?:with .-std=|from )[cC]\+\+(\d\d)"
 )
 _STANDARD = r"-std=\w+\+\+\w\w|CXX_STANDARD\s+\d\d|cxx_std_\d\d"
 _FRAMEWORKS = re.compile(

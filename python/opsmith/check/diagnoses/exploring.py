@@ -65,7 +65,8 @@ class Exploration:
         schedule = Schedule(subject.samples, arguments, self.reference, self._skipped)
         for call in schedule.variations(int(_FOR_VARIATIONS * budget.calls)):
             self.make(call)
-        spaces = [self._space_of(sample) for sample in schedule.small]
+        unlocked = [call for call in schedule.unlocked if call in subject.accepted]
+        spaces = [self._space_of(call) for call in (*schedule.small, *unlocked[:1])]
         is_counted = self._coverage is not None
         self.search = Search(spaces, self, self._skipped, budget.elements, is_counted)
         left = budget.calls - self._made

@@ -6,6 +6,7 @@ backward error analysis. What a long sum can lose beyond that is measured, in su
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from opsmith.model.comparing import describe, is_inexact, unlike
 Reference = Callable[[Call], Outputs | None]
 
 _ROUNDS = 8
+_RUNS_FOR_NAN = 4
 # How many times the largest move an error may be.
 _MARGIN = 4
 # A step so much smaller still crosses a jump that the inputs stand on.
@@ -95,6 +97,8 @@ class _SecondOpinion:
             wrong &= ~(expected.isnan() & self._right_without_nan(name, actual))
         if not wrong.any():
             return None
+        if (wrong & actual.isnan()).any():  # No long sum gives that.
+            return wrong
         output = functools.partial(self._output, name)
         sums = sums_behind(wrong, output, self._widest[0])
         if sums == Sums():
@@ -131,9 +135,12 @@ class _SecondOpinion:
             error = (widened(actual) - exact).abs() - tolerance.allowance(expected)
             error -= 2 * (widened(expected) - exact).abs().nan_to_num(0, 0, 0)
             wrong &= ~(error <= 0)
-        moves = self._moves(name, exact, sums)
+        moves, runs = self._moves(name, exact, sums), itertools.count(1)
         while wrong.any() and (move := next(moves, None)) is not None:
             wrong &= (move == 0) if error is None else ~_covers(move, error)
+            # Only a step that is undefined explains NaN, and the first runs show any.
+            if next(runs) == _RUNS_FOR_NAN and (wrong & actual.isnan()).any():
+                return wrong & actual.isnan()
         return wrong
 
     def _is_undefined(

@@ -180,7 +180,9 @@ class Drawing:
             pattern is patterns.shuffled
         ):  # Offsets, which may equal their bound, need order.
             names = [n for n, (_, is_end) in point.space.bounds.items() if not is_end]
-        if not names or (place or 0) >= len(names):
+        # An empty sum times infinity is 0 or NaN, by the order of the two.
+        has_empty = any(0 in shape for shape in point.shapes.values())
+        if not names or (place or 0) >= len(names) or has_empty:
             return point
         chosen: dict[str, Pattern | None] = dict.fromkeys(names, pattern)
         others = [n for n in names if place is not None and n != names[place]]

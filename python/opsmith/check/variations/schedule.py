@@ -33,6 +33,8 @@ class Schedule:
         self._samples = [self._with_indices(s) for s in samples[:_MAX_SAMPLES_VARIED]]
         #: Each sample, or a smaller form of it if it is slow to vary in every way.
         self.small = [self._smallest_valid(sample) for sample in self._samples]
+        #: Calls with a number that is valid only with other shapes than its sample's.
+        self.unlocked = [call for small in self.small for call in self._unlocked(small)]
 
     def variations(self, most: int) -> list[Call]:
         """Where there are too many, each kind gets its turn."""
@@ -51,6 +53,7 @@ class Schedule:
             yield from dtype_variations(small)
             yield from sizes.mismatches(small)
         yield from sizes.other_mismatches(self.small[0])
+        yield from self.unlocked
         for call in self.small:
             yield from number_variations(call, self._arguments)
             for other in sizes.rank_variations(call):
@@ -69,6 +72,21 @@ class Schedule:
             for dim in (0, -1):
                 if self._reference(other := call.with_values({name: dim})):
                     yield other.named(Kind.NUMBERS, f"{name}={dim}")
+
+    def _unlocked(self, call: Call) -> Iterator[Call]:
+        """Where all sizes are equal, any dimension fits, and so does a transposed matrix."""
+        if len(call.sizes) < 2 or {Kind.SIZES, Kind.NUMBERS} & self._skipped:
+            return
+        even = call
+        for size in call.sizes:
+            even = sizes.resized(even, size, max(min(call.sizes), 3))
+        how = f"every size changed to {max(min(call.sizes), 3)}"
+        even = call.with_values(even.values).named(Kind.SIZES, how)
+        chosen = [a for a in self._arguments if a.kind in ("int", "bool")]
+        for other in number_variations(even, chosen):
+            before = call.with_values({a.name: other.values[a.name] for a in chosen})
+            if not self._reference(before) and self._reference(other):
+                yield other
 
     def _switched(self) -> Iterator[Call]:
         """Yield the branches that a bool opens and no sample takes."""

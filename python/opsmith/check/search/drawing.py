@@ -160,7 +160,7 @@ class Drawing:
             case 3:
                 size = random.choice(self._own or EDGES)
             case _:
-                size = int(2 ** random.uniform(2, 13))
+                size = int(2 ** random.uniform(2, 17 if axis.rate < 1 else 13))
         return self._allowed(axis, -(-size // axis.unit))
 
     def _allowed(self, axis: Axis, length: int) -> int:

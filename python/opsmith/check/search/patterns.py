@@ -127,6 +127,24 @@ def negative(x: torch.Tensor, dice: Dice) -> torch.Tensor:
     return (x.abs() + 1) * -dice.random.choice([1, 200, dice.large / 4])
 
 
+@_pattern("values near 5", Kind.LARGE)
+def near_five(x: torch.Tensor, _: Dice) -> torch.Tensor:
+    """A gate is then nearly open, and what a recurrence loses adds up."""
+    return x / 4 + 5
+
+
+@_pattern("values near 100", Kind.LARGE)
+def near_a_hundred(x: torch.Tensor, _: Dice) -> torch.Tensor:
+    """A few hundred of them add up to more than a float16 holds."""
+    return x + 100
+
+
+@_pattern("one value throughout", Kind.TIES)
+def uniform(x: torch.Tensor, _: Dice) -> torch.Tensor:
+    some = x.flatten()[:15]
+    return some.median().expand(x.shape)
+
+
 @_pattern("a large mean", Kind.LARGE)
 def offset(x: torch.Tensor, dice: Dice) -> torch.Tensor:
     return x + min(1000, dice.large / 32)

@@ -18,6 +18,7 @@ from opsmith.check.search.axes import (
     slots_of,
 )
 from opsmith.check.search.drawing import Drawing
+from opsmith.check.search.patterns import Pattern
 from opsmith.check.search.points import Point, Space
 from opsmith.check.variations.call import Call, Kind
 from opsmith.check.variations.elements import planted
@@ -28,8 +29,10 @@ STEPS_OF_AN_ELEMENT = 32
 # Primes, to leave a tail after any block. Each has a power of two, for kernels that need one.
 _RUNGS = ((19, 16), (67, 64), (263, 256), (1031, 1024))
 _PAST_A_TILE, _LONG, _PAST_16_BITS = (139, 128), (4099, 4096), (70_001, 1 << 17)
-# The share of the budget that is kept for random calls.
-_FOR_DRAWING = 0.4
+_OF_ONE_SIGN = (patterns.positive, patterns.near_five, patterns.near_a_hundred)
+_16_BITS = {torch.float16, torch.bfloat16}
+# The shares of the budget that are kept for random calls.
+_CALLS_FOR_DRAWING, _ELEMENTS_FOR_DRAWING = 0.5, 0.25
 _SAMPLES_IN_FULL = 2
 # How many times its even share of the elements a random call may take.
 _LARGEST_SHARE = 32
@@ -72,6 +75,8 @@ class Search:
         self._most, self._counts_the_kernel = most_elements, counts_the_kernel
         self._left = Allowance(0, 0)
         self._finds: list[Point] = []
+        #: The shortest lengths that the latest sample takes.
+        self._thin: dict[Axis, int] = {}
         self._turns = itertools.count()
         self._drawing = Drawing(spaces, skipped, self.fits)
         self._reached: dict[Space, dict[Slot, int]] = {space: {} for space in spaces}
@@ -79,8 +84,13 @@ class Search:
         self.busiest: Point | None = None
 
     def start(self, allowance: Allowance) -> None:
-        share = 1 - _FOR_DRAWING
-        self._left = Allowance(share * allowance.calls, share * allowance.elements)
+        kept = Allowance(
+            _CALLS_FOR_DRAWING * allowance.calls,
+            _ELEMENTS_FOR_DRAWING * allowance.elements,
+        )
+        self._left = Allowance(
+            allowance.calls - kept.calls, allowance.elements - kept.elements
+        )
         gone_far: set[str] = set()
         for number, space in enumerate(self.spaces):
             self._survey(space, _RUNGS if number < _SAMPLES_IN_FULL else _RUNGS[:-1])
@@ -92,8 +102,8 @@ class Search:
                 self._go_wide(space, axes)
         self.go_on(
             Allowance(
-                self._left.calls + _FOR_DRAWING * allowance.calls,
-                max(self._left.elements, 0) + _FOR_DRAWING * allowance.elements,
+                self._left.calls + kept.calls,
+                max(self._left.elements, 0) + kept.elements,
             )
         )
 
@@ -146,9 +156,15 @@ class Search:
         )
 
     def _make(
-        self, point: Point, *, if_valid: bool = False, is_drawn: bool = False
+        self,
+        point: Point,
+        *,
+        if_valid: bool = False,
+        is_drawn: bool = False,
+        steps: float = 0,
     ) -> Result:
-        charge = max(point.elements, point.steps / STEPS_OF_AN_ELEMENT)
+        """:param steps: A better prediction than the point's own."""
+        charge = max(point.elements, (steps or point.steps) / STEPS_OF_AN_ELEMENT)
         most = max(self._most, point.space.sample.elements)
         if not self._left or charge > min(most, self._left.elements):
             return Result()
@@ -267,10 +283,9 @@ class Search:
             )
 
     def _go_far(self, space: Space, axes: Sequence[Axis]) -> None:
-        floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
-        to_the_end = dict.fromkeys(floats, patterns.large_last)
+        to_the_end = self._all(space, patterns.large_last)
         narrow = Point(space, space.short, patterns=to_the_end, is_fresh=True)
-        thin = space.short
+        thin = self._thin = space.short
         for axis in space.sizes if axes else ():
             if self._make(Point(space, thin | {axis: 1}), if_valid=True).is_accepted:
                 thin[axis] = 1
@@ -285,42 +300,81 @@ class Search:
 
     def _go_wide(self, space: Space, axes: Sequence[Axis]) -> None:
         """Try what is large in two ways at once."""
-        floats = [n for n, t in space.sample.tensors.items() if t.is_floating_point()]
         narrow = Point(space, space.short, is_fresh=True)
+        for pair in itertools.combinations(axes, 2):
+            point, result = self._stretch(narrow, pair, _PAST_A_TILE, self._most / 8)
+            if result.is_accepted and _is_additive(point, pair, result.steps):
+                self._go_far_in_both(space, pair)
+        # An integer that costs nothing, such as a position, goes far beside all the rest.
+        free = [
+            a for a in axes if not a.slot.is_size and a.rate < 1 and not a.followers
+        ]
+        costly = [axis for axis in axes if axis not in free]
+        far = {axis: min(_PAST_16_BITS[0], axis.longest) for axis in free}
+        for group, given in ((space.sizes, {}), (costly, far)):
+            if len(group) > 2 or given:
+                point = replace(narrow, lengths=space.short | given)
+                self._stretch(point, group, _PAST_A_TILE, self._most / 8)
+        self._go_long_in_16_bits(space, axes)
         for axis in space.sizes[:1]:
             wide = Point(space, is_fresh=True)
             size = self._most * axis.usual * axis.unit // max(wide.elements, 1)
-            self._stretch(wide, [axis], (size, 1 << size.bit_length()), self._most)
-        for pair in itertools.combinations(axes, 2):
-            self._stretch(narrow, pair, _PAST_A_TILE, self._most / 8)
-        if len(space.sizes) > 2:
-            self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 4)
-        # Terms of one sign show what a narrow accumulator loses.
-        groups = [
-            *itertools.combinations(axes, 1),
-            *itertools.combinations(space.sizes, 2),
+            # Equal values fill one counter, or one segment, to the brim.
+            equal = self._all(space, patterns.uniform)
+            equal |= dict.fromkeys(space.bounds, patterns.all_largest)
+            for point in (wide, replace(wide, patterns=equal)):
+                self._stretch(point, [axis], (size, 1 << size.bit_length()), self._most)
+
+    def _go_far_in_both(self, space: Space, pair: Sequence[Axis]) -> None:
+        """The product of two such lengths overflows 32 bits, though no tensor is that large."""
+        far = {a: min(_PAST_16_BITS[a.takes_only_powers], a.longest) for a in pair}
+        alone = [space.demands(self._thin | {a: n})[1] for a, n in far.items()]
+        point = Point(space, self._thin | far, is_fresh=True)
+        if point.elements <= self._most / 4 and sum(alone) <= self._most * 8:
+            self._make(point, if_valid=True, steps=sum(alone))
+
+    def _go_long_in_16_bits(self, space: Space, axes: Sequence[Axis]) -> None:
+        """Terms of one sign show what a narrow accumulator loses, or that it overflows."""
+        cards = [
+            *itertools.product(itertools.combinations(axes, 1), _OF_ONE_SIGN),
+            *itertools.product(
+                itertools.combinations(space.sizes, 2), _OF_ONE_SIGN[:1]
+            ),
         ]
-        halves = [d for d in space.dtypes if 2 in (t.itemsize for t in d.values())]
-        for dtypes, group in itertools.product(halves[:2], groups):
-            is_float = all(dtype.is_floating_point for dtype in dtypes.values())
-            names = floats if is_float and Kind.LARGE not in self._skipped else []
-            same_sign = dict.fromkeys(names, patterns.positive)
-            point = replace(narrow, dtypes=dtypes, patterns=same_sign)
-            self._stretch(point, group, _LONG, self._most / 16)
+        halves = [d for d in space.dtypes if {*d.values()} & _16_BITS]
+        for dtypes, (group, pattern) in itertools.product(halves[:2], cards):
+            filled = self._all(space, pattern)
+            point = Point(space, space.short, {}, dtypes, filled, is_fresh=True)
+            self._stretch(point, group, _LONG, self._most / 32 * len(group))
+
+    def _all(self, space: Space, pattern: Pattern) -> dict[str, Pattern]:
+        floats = (n for n, t in space.sample.tensors.items() if t.is_floating_point())
+        return {} if pattern.kinds & self._skipped else dict.fromkeys(floats, pattern)
 
     def _stretch(
         self, point: Point, axes: Sequence[Axis], sizes: tuple[int, int], room: float
-    ) -> None:
+    ) -> tuple[Point, Result]:
         """Give the axes one of these sizes, halved until the point fits."""
+        lengths = {
+            axis: min(sizes[axis.takes_only_powers] // axis.unit, axis.longest)
+            for axis in axes
+        }
         for halvings in range(max(sizes).bit_length()):
-            lengths = {
-                axis: min(sizes[axis.takes_only_powers] // axis.unit, axis.longest)
-                for axis in axes
-            }
-            lengths = {axis: max(n >> halvings, 1) for axis, n in lengths.items()}
-            far = replace(point, lengths={**point.lengths, **lengths})
+            halved = {axis: max(n >> halvings, 1) for axis, n in lengths.items()}
+            far = replace(point, lengths={**point.lengths, **halved})
             if self.fits(far.space, far.lengths, min(room, self._left.elements)):
+                if (result := self._make(far, if_valid=True)).is_accepted:
+                    return far, result
                 # Some operators refuse values that lack their sample's structure.
-                if not self._make(far, if_valid=True).is_accepted:
-                    self._make(replace(far, is_fresh=False, patterns={}), if_valid=True)
-                return
+                far = replace(far, is_fresh=False, patterns={})
+                return far, self._make(far, if_valid=True)
+        return point, Result()
+
+
+def _is_additive(point: Point, pair: Sequence[Axis], steps: int) -> bool:
+    """Tell whether the work along two axes adds up, where it might have multiplied."""
+    space = point.space
+    if any(point.lengths[axis] * axis.unit < _PAST_A_TILE[1] for axis in pair):
+        return False
+    alone = (space.demands(space.short | {a: point.lengths[a]})[1] for a in pair)
+    return steps - space.steps <= 2 * sum(each - space.steps for each in alone)

@@ -72,6 +72,12 @@ torch.library.register_fake("demo::other", torch.neg)
 IN_PYTHON = {
     "a type that no schema has": ("by: float = 1.0", "by: dict", "unsupported type"),
     "a fake kernel of a composite": ("import torch\n", COMPOSITE, "makes it composite"),
+    "a library that is freed": (
+        '@torch.library.custom_op("demo::shift"',
+        'torch.library.Library("demo", "FRAGMENT").define("shift(Tensor x) -> Tensor")\n'
+        '@torch.library.custom_op("demo::other"',
+        "Library was freed",
+    ),
     "too many gradients": (
         "gradient: gradient)",
         "gradient: (gradient, gradient, gradient))",

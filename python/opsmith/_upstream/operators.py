@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from typing import Any, TypeAlias, cast
+from unittest import mock
 
 import torch
 
@@ -212,6 +213,20 @@ def refused_registration(error: BaseException) -> str | None:
         return None
     names = (f.f_locals.get(key) for f in frames for key in ("qualname", "op", "name"))
     return next((n for n in names if isinstance(n, str) and "::" in n), "")
+
+
+@contextlib.contextmanager
+def noting_definitions(names: set[str]) -> Iterator[None]:
+    """Add the name of each operator that Python code defines in the block."""
+    define = torch.library.Library.define
+
+    def noted(library: Any, *args: Any, **kwargs: Any) -> Any:
+        name = define(library, *args, **kwargs)
+        names.add(f"{library.ns}::{name.rpartition('::')[2]}")
+        return name
+
+    with mock.patch.object(torch.library.Library, "define", noted):
+        yield
 
 
 def below_autograd() -> contextlib.AbstractContextManager[Any]:

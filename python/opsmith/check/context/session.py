@@ -38,6 +38,8 @@ class Loaded:
     failures: dict[str, str] = field(default_factory=dict)
     #: The ExecuTorch kernels that the project's libraries registered.
     kernels: set[str] = field(default_factory=set)
+    #: The operators that its Python defined, even if they are gone again.
+    defined: set[str] = field(default_factory=set)
     #: What the reproducer's data file holds.
     saved: object = None
 

@@ -72,6 +72,8 @@ def why_not_built(
             f"CMake reports: {_first_sentence(output[place.end() :])}",
         )
         file = os.path.normpath(Path(description.source) / place[1])
+        if re.search(r'provided\s+by\s+"(Torch|executorch)"', output, re.IGNORECASE):
+            fix = "Add the wheel's folder to CMAKE_PREFIX_PATH, and do not overwrite that list."
         lines = [line for line in output[place.start() :].splitlines() if line]
     else:
         entry, cause = "cmake-error", headline

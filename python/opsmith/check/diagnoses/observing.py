@@ -133,12 +133,12 @@ def observe(
     result = refused_result(refusal) if refusal and call.is_sample else result
     if refusal and result is None:
         if call.is_sample:
-            raise _why_refused(subject, call) from refusal
+            raise _why_refused(subject, call, refusal) from refusal
         return Outcome(is_valid)
     if effect := _undeclared_effect(subject, call, given, flattened(result)):
         return seen(*effect)
     if refusal:
-        raise _why_refused(subject, call) from refusal
+        raise _why_refused(subject, call, refusal) from refusal
     if expected is None:
         if call.kind in _MUST_AGREE_TO_REFUSE and not _is_arithmetic(error):
             return seen(Sign.LAX, "the operator returns a result")
@@ -188,7 +188,7 @@ def _is_arithmetic(error: Exception | None) -> bool:
     return is_domain_error or is_float_division or isinstance(error, OverflowError)
 
 
-def _why_refused(subject: Subject, call: Call) -> Fault:
+def _why_refused(subject: Subject, call: Call, refusal: Exception) -> Fault:
     if not has_kernel(subject.session.kernel_operator, *_CPU_KEYS):
         name = subject.description.lowers_to
         return Fault("no-cpu-kernel", f"{name} has a schema and no CPU kernel.")
@@ -198,6 +198,13 @@ def _why_refused(subject: Subject, call: Call) -> Fault:
         cause = f"The kernel of {description.operator} is not written yet."
         fix = f"Write plan() and compute() in {kernel}."
         return Fault("sample-refused", cause, fix=fix)
+    if isinstance(refusal, NotImplementedError) and not call.tensors:
+        return Fault(
+            "no-cpu-kernel",
+            f"The dispatcher picks a kernel by a call's tensors, and sees none in {call.label}. "
+            "It does not look into a list of lists.",
+            fix="Register the kernel for CompositeExplicitAutograd, or pass a plain tensor.",
+        )
     return Fault("sample-refused", f"The operator refuses {call.label}.")
 
 

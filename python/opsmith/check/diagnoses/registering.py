@@ -6,7 +6,8 @@ _THROWN = re.compile(r"what\(\):\s*(.*?)(?:\nException raised from|\Z)", re.DOTA
 _MAX_CHARACTERS = 500
 _FIXES = {
     "Inferred operator schema|Mismatch in kernel C\\+\\+ signatures": (
-        "Give the kernel the schema's parameters and results, in the same order."
+        "Give the kernel the schema's parameters and results, in the same order. It takes "
+        "a number, a SymInt too, by value."
     ),
     "Explicitly provided namespace": (
         "Leave the namespace out of the name, or make it that of the block."

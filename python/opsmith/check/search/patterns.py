@@ -133,6 +133,11 @@ def near_five(x: torch.Tensor, _: Dice) -> torch.Tensor:
     return x / 4 + 5
 
 
+@_pattern("values near -5", Kind.LARGE)
+def near_minus_five(x: torch.Tensor, _: Dice) -> torch.Tensor:
+    return x / 4 - 5
+
+
 @_pattern("values near 100", Kind.LARGE)
 def near_a_hundred(x: torch.Tensor, _: Dice) -> torch.Tensor:
     """A few hundred of them add up to more than a float16 holds."""

@@ -29,7 +29,12 @@ STEPS_OF_AN_ELEMENT = 32
 # Primes, to leave a tail after any block. Each has a power of two, for kernels that need one.
 _RUNGS = ((19, 16), (67, 64), (263, 256), (1031, 1024))
 _PAST_A_TILE, _LONG, _PAST_16_BITS = (139, 128), (4099, 4096), (70_001, 1 << 17)
-_OF_ONE_SIGN = (patterns.positive, patterns.near_five, patterns.near_a_hundred)
+_OF_ONE_SIGN = (
+    patterns.positive,
+    patterns.near_five,
+    patterns.near_minus_five,
+    patterns.near_a_hundred,
+)
 _16_BITS = {torch.float16, torch.bfloat16}
 # The shares of the budget that are kept for random calls.
 _CALLS_FOR_DRAWING, _ELEMENTS_FOR_DRAWING = 0.5, 0.25
@@ -311,10 +316,11 @@ class Search:
         ]
         costly = [axis for axis in axes if axis not in free]
         far = {axis: min(_PAST_16_BITS[0], axis.longest) for axis in free}
-        for group, given in ((space.sizes, {}), (costly, far)):
-            if len(group) > 2 or given:
-                point = replace(narrow, lengths=space.short | given)
-                self._stretch(point, group, _PAST_A_TILE, self._most / 8)
+        if len(space.sizes) > 2:
+            self._stretch(narrow, space.sizes, _PAST_A_TILE, self._most / 8)
+        if len(axes) > len(space.sizes):
+            point = replace(narrow, lengths=space.short | far)
+            self._stretch(point, costly, _PAST_A_TILE, self._most / 8)
         self._go_long_in_16_bits(space, axes)
         for axis in space.sizes[:1]:
             wide = Point(space, is_fresh=True)
@@ -330,22 +336,31 @@ class Search:
         far = {a: min(_PAST_16_BITS[a.takes_only_powers], a.longest) for a in pair}
         alone = [space.demands(self._thin | {a: n})[1] for a, n in far.items()]
         point = Point(space, self._thin | far, is_fresh=True)
-        if point.elements <= self._most / 4 and sum(alone) <= self._most * 8:
+        if (
+            point.elements <= self._most / 4
+            and sum(alone) <= self._most * STEPS_OF_AN_ELEMENT
+        ):
             self._make(point, if_valid=True, steps=sum(alone))
 
     def _go_long_in_16_bits(self, space: Space, axes: Sequence[Axis]) -> None:
         """Terms of one sign show what a narrow accumulator loses, or that it overflows."""
+        flags = [(n, v) for n, v in space.sample.values.items() if type(v) is bool]
+        flips = [{name: not value} for name, value in flags[:2]]
+        flips = [] if Kind.NUMBERS in self._skipped else flips
+        sizes = [(axis,) for axis in axes if axis.slot.is_size]
+        others = [
+            *((a,) for a in axes if (a,) not in sizes),
+            *itertools.combinations(space.sizes, 2),
+        ]
         cards = [
-            *itertools.product(itertools.combinations(axes, 1), _OF_ONE_SIGN),
-            *itertools.product(
-                itertools.combinations(space.sizes, 2), _OF_ONE_SIGN[:1]
-            ),
+            *itertools.product(sizes, _OF_ONE_SIGN, [{}, *flips]),
+            *itertools.product(others, _OF_ONE_SIGN[:1], [{}]),
         ]
         halves = [d for d in space.dtypes if {*d.values()} & _16_BITS]
-        for dtypes, (group, pattern) in itertools.product(halves[:2], cards):
+        for dtypes, (group, pattern, numbers) in itertools.product(halves[:2], cards):
             filled = self._all(space, pattern)
-            point = Point(space, space.short, {}, dtypes, filled, is_fresh=True)
-            self._stretch(point, group, _LONG, self._most / 32 * len(group))
+            point = Point(space, space.short, numbers, dtypes, filled, is_fresh=True)
+            self._stretch(point, group, _LONG, self._most / 48 * len(group) ** 2)
 
     def _all(self, space: Space, pattern: Pattern) -> dict[str, Pattern]:
         floats = (n for n, t in space.sample.tensors.items() if t.is_floating_point())

@@ -10,7 +10,7 @@ from opsmith._upstream.tracing import (
     operator_at_fault,
 )
 from opsmith.check.context.subject import Subject
-from opsmith.check.faults import Diagnosis, Fault, define
+from opsmith.check.faults import UNKNOWN, Diagnosis, Fault, define
 from opsmith.check.judging.comparing import Outputs, Tolerance
 from opsmith.check.judging.verdict import fault_in
 from opsmith.check.stages.gradients import gradients, gradients_if_any
@@ -28,6 +28,13 @@ result = torch.compile(lambda *a, **k: op(*a, **k), fullgraph=True)(*args, **kwa
 # It traces as Inductor does, and spares the C++ compiler's minutes on other operators.
 TRACING = "aot_eager"
 _TRACEABLE = "Use only operators that have fake kernels in it, and read no values."
+_RETURNS_AN_ARGUMENT = Diagnosis(
+    "tracing-error",
+    "The schema returns an argument, or a view of one, and torch.compile takes no such "
+    "custom operator.",
+    "torch",
+    "Return nothing or a new tensor. A Python function around it can return the argument.",
+)
 
 define(
     "tracing-error",
@@ -41,8 +48,10 @@ def run(subject: Subject) -> str:
     sample = subject.samples[0]
     subject.attempt("Compiling a call on", sample, _COMPILE)
     blame = Diagnosis(
-        "tracing-error", "torch.compile cannot handle the operator.", "fake"
+        "tracing-error", "torch.compile cannot handle the operator.", "fake", UNKNOWN
     )
+    if any(result.alias_info for result in subject.schema.returns):
+        blame = _RETURNS_AN_ARGUMENT
     with subject.session.blaming(blame):
         actual = run_compiled(subject, sample)
     if fault := subject.fault_in(

@@ -12,6 +12,7 @@ from opsmith._upstream import executorch, interpreting
 from opsmith._upstream.operators import (
     find_operator,
     find_operator_if_any,
+    noting_definitions,
     registered_for_nothing,
     schemas_in,
 )
@@ -185,9 +186,8 @@ def _import_module(session: Session, module: str) -> None:
     session.attempt(f"Importing {module}", script, if_crash=crash)
     sys.addaudithook(watch_loads)
     try:
-        with session.blaming(
-            Diagnosis("python-error", f"{module} cannot be imported.")
-        ):
+        blame = Diagnosis("python-error", f"{module} cannot be imported.")
+        with session.blaming(blame), noting_definitions(session.loaded.defined):
             importlib.import_module(module)
     except Fault as fault:
         # A fake kernel for an operator that is absent fails too; name the deeper cause.
@@ -214,6 +214,10 @@ def _require_operator(session: Session, name: OperatorName) -> None:
     except AttributeError as error:
         if session.loaded.failures:
             raise swallowed_load(session) from error
+        if str(name) in session.loaded.defined:
+            cause = f"{name} was defined, and went when its torch.library.Library was freed."
+            fix = "Keep the Library in a variable of the module."
+            raise Fault("unknown-operator", cause, "module", fix) from error
         known = schemas_in(name.namespace)
         close = difflib.get_close_matches(str(name), known, n=3, cutoff=0)
         found = (

@@ -218,7 +218,7 @@ def refused_registration(error: BaseException) -> str | None:
 @contextlib.contextmanager
 def noting_definitions(names: set[str]) -> Iterator[None]:
     """Add the name of each operator that Python code defines in the block."""
-    define = torch.library.Library.define
+    define: Any = torch.library.Library.define
 
     def noted(library: Any, *args: Any, **kwargs: Any) -> Any:
         name = define(library, *args, **kwargs)

@@ -22,6 +22,7 @@ Observe = Callable[[Subject, Call, memory.Fill | None], Outcome]
 _REPEATS = 10
 # In a fork, each try takes longer.
 _TRIES_TO_SHRINK, _TRIES_APART = 160, 60
+_ELEMENTS_TO_SHRINK = 1 << 21
 _SKIP = 'If such inputs cannot occur, add "{}" to `skip` in opsmith.toml.'
 
 define(
@@ -106,6 +107,7 @@ class _Inquiry:
         self._call = replace(call, kind=Kind.SIZES) if call.is_sample else call
         self._first = call
         self._tries = _TRIES_APART if observer is observe_apart else _TRIES_TO_SHRINK
+        self._elements_left = _ELEMENTS_TO_SHRINK
         self._facts: list[str] = []
         self._entry = self._fix = ""
 
@@ -121,7 +123,7 @@ class _Inquiry:
         if self._seen.is_valid:
             needs_values = self._values()
             self._numbers()
-        smallest = shrink(self._call, self._fails, self._tries)
+        smallest = shrink(self._call, self._fails_within_budget, self._tries)
         if self._seen.is_valid and not needs_values:
             self._sizes(smallest)
         fault = self._fault(smallest)
@@ -139,6 +141,14 @@ class _Inquiry:
 
     def _fails(self, call: Call) -> bool:
         return self._is_same(self._try(call))
+
+    def _fails_within_budget(self, call: Call) -> bool:
+        """To be sure of a large wrong result takes dozens of runs of the reference."""
+        if self._elements_left <= 0:
+            return False
+        outcome = self._try(call)
+        self._elements_left -= outcome.elements
+        return self._is_same(outcome)
 
     def _matters(self, without: Call, fact: str) -> bool:
         """Tell whether the call is right without something, and note the fact if it is."""

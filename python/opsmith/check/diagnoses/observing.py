@@ -85,6 +85,8 @@ class Outcome:
     mismatch: Mismatch | None = None
     #: Of the outputs, in an experiment.
     digest: bytes = b""
+    #: Of its largest input or output, if it went wrong.
+    elements: int = 0
     #: That of the process, if it crashed.
     status: int = 0
 
@@ -125,7 +127,12 @@ def observe(
 
     def seen(sign: Sign, words: str, mismatch: Mismatch | None = None) -> Outcome:
         digest = _digest(actual) if fill and mismatch else b""
-        return Outcome(is_valid, not refusal, sign, words, symptom, mismatch, digest)
+        elements = max(
+            [call.elements, *(torch.as_tensor(t).numel() for t in actual.values())]
+        )
+        return Outcome(
+            is_valid, not refusal, sign, words, symptom, mismatch, digest, elements
+        )
 
     if watch.overrun:
         how = watch.overrun.describe({**actual, **given.tensors})

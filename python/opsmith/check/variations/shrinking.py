@@ -15,8 +15,6 @@ from opsmith.check.variations.order import has_no_ties
 from opsmith.model.places import dtype_name
 
 _SHOWN_ELEMENTS = 8
-# A large call counts as several tries.
-_ELEMENTS_OF_A_TRY = 1 << 16
 
 #: The dimensions of each tensor that have one size.
 Dims = dict[str, list[int]]
@@ -27,7 +25,7 @@ def shrink(call: Call, fails: Callable[[Call], bool], tries: int) -> Call:
         nonlocal call, tries
         if tries <= 0:
             return False
-        tries -= 1 + changed.elements // _ELEMENTS_OF_A_TRY
+        tries -= 1
         changed = replace(changed.dense(), label="a smaller call")
         changed = call.arrange(changed) if call.arrange else changed
         if still_fails := fails(changed):

@@ -1018,7 +1018,7 @@ mistake(
 mistake(
     "sanitizers",
     "undefined-behavior",
-    before(CORE, LOOP, "  volatile int n = count;\n  n = n * 4096;\n"),
+    before(CORE, LOOP, "  volatile int n = count;\n  n = n * (1 << 20);\n"),
 )
 
 # %%

@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import os
+import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -13,6 +15,15 @@ from torch._subclasses.fake_tensor import is_fake
 def is_switched_on() -> bool:
     is_asked_for = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on")
     return is_asked_for and importlib.util.find_spec("triton") is not None
+
+
+def was_needed(error: BaseException) -> bool:
+    """Tell whether Triton raised this, and was imported without its interpreter."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    if not any(f.f_globals.get("__name__", "").startswith("triton.") for f in frames):
+        return False
+    # Triton's own library is made of kernels too.
+    return type(sys.modules["triton.language"].sum).__name__ != "InterpretedFunction"
 
 
 def is_kernel(frame: FrameType) -> bool:

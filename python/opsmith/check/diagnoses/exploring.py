@@ -16,11 +16,12 @@ from opsmith.check.faults import Diagnosis
 from opsmith.check.search import constants
 from opsmith.check.search.coverage import Coverage
 from opsmith.check.search.points import Space
-from opsmith.check.search.searching import (
+from opsmith.check.search.searching import Search
+from opsmith.check.search.spending import (
     STEPS_OF_AN_ELEMENT,
     Allowance,
     Result,
-    Search,
+    Spending,
 )
 from opsmith.check.search.work import Meter, TooMuchWork
 from opsmith.check.variations.call import VALUE_KINDS, Call, Kind
@@ -67,11 +68,10 @@ class Exploration:
             self.make(call)
         unlocked = [call for call in schedule.unlocked if call in subject.accepted]
         spaces = [self._space_of(call) for call in (*schedule.small, *unlocked[:1])]
-        is_counted = self._coverage is not None
-        self.search = Search(spaces, self, self._skipped, budget.elements, is_counted)
-        left = budget.calls - self._made
+        self.search = Search(spaces, Spending(self, self._skipped, budget.elements))
+        left = Allowance(budget.calls - self._made, _LARGEST_CALLS * budget.elements)
         with memory.limited_to(self._most_bytes):
-            self.search.start(Allowance(left, _LARGEST_CALLS * budget.elements))
+            self.search.start(left, counts_the_kernel=bool(self._coverage))
 
     def search_on(self, times: int) -> None:
         """Spend so many times the budget on calls that are drawn at random."""
@@ -122,7 +122,7 @@ class Exploration:
         return result
 
     def for_repeating(self) -> Call:
-        busiest = self.search.busiest
+        busiest = self.search.spending.busiest
         return busiest.call() if busiest else self._subject.samples[0]
 
     def for_leaks(self) -> list[Call]:

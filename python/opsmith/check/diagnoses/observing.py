@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from opsmith._upstream import interpreting
 from opsmith._upstream.operators import (
     below_autograd,
     has_kernel,
@@ -205,6 +206,12 @@ def _why_refused(subject: Subject, call: Call, refusal: Exception) -> Fault:
         cause = f"The kernel of {description.operator} is not written yet."
         fix = f"Write plan() and compute() in {kernel}."
         return Fault("sample-refused", cause, fix=fix)
+    if interpreting.was_needed(refusal):
+        return Fault(
+            "no-cpu-kernel",
+            "A Triton kernel runs on the CPU only in Triton's interpreter.",
+            fix="Run `TRITON_INTERPRET=1 opsmith check`. Your module would set it too late.",
+        )
     if isinstance(refusal, NotImplementedError) and not call.tensors:
         return Fault(
             "no-cpu-kernel",

@@ -24,6 +24,7 @@ from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
 from opsmith.check.judging.comparing import Outputs, outputs_of
 from opsmith.check.search.points import Point
 from opsmith.check.search.searching import Search
+from opsmith.check.search.surveying import repeats_along
 from opsmith.check.variations.call import Call
 from opsmith.system.paths import cache_dir
 
@@ -93,7 +94,7 @@ def _plans(subject: Subject, search: Search) -> Iterator[_Plan]:
             probe = Point(space, {**others, axis: _WIDE})
             elements = max(math.prod(probe.shapes[name]) for name in names)
             is_quick = probe.steps - space.steps <= _MAX_STEPS_OF_AN_ELEMENT * elements
-            if is_quick and search.repeats_along(probe, axis):
+            if is_quick and repeats_along(search.spending, probe, axis):
                 for dtypes in space.dtypes:
                     point = Point(space, {**others, axis: _ROWS}, dtypes=dtypes)
                     yield from _plan(subject, point.call(), names)

@@ -27,7 +27,7 @@ SHARING_VARIABLE = "OPSMITH_FORK_SERVERS"
 
 # These act when a process starts or imports PyTorch, so a fork cannot have others.
 _AT_START = re.compile(
-    "(DY)?LD_|GLIBC_|MALLOC_|PYTHON|LANG|LC_|[GK]?OMP_|MKL_|TORCH|ATEN_|OPSMITH_PROFILE$"
+    "(DY)?LD_|GLIBC_|MALLOC_|PYTHON|LANG|LC_|[GK]?OMP_|MKL_|TRITON_|TORCH|ATEN_|OPSMITH_PROFILE$"
 )
 # A socket's path may have about a hundred bytes.
 _LONGEST_PARENT = 50

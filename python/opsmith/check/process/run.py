@@ -90,10 +90,8 @@ class Launcher:
     @cached_property
     def _server(self) -> Server:
         libraries = preloading([GUARD, PAUSES, TRACER], self._environment)
-        # PyTorch imports Triton, which reads this once.
-        interprets = self._environment.get("TRITON_INTERPRET", "")
         return self.servers.server(
-            ["check", self.installation, interprets], self._environment | libraries
+            ["check", self.installation], self._environment | libraries
         )
 
 

@@ -82,3 +82,10 @@ def run_python(code, *arguments, fresh=False, **options):
         result = run_forked(code, *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def with_few_calls(folder):
+    """For a test of the glue, which a long search of placeholders would add nothing to."""
+    file = folder / "opsmith.toml"
+    file.write_text("budget = { calls = 300, elements = 50000 }\n" + file.read_text())
+    return folder

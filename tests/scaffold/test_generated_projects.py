@@ -1,7 +1,7 @@
 """A project of awkward schemas is built with warnings as errors and taken through the stages."""
 
 import pytest
-from helpers import replace
+from helpers import replace, with_few_calls
 
 from opsmith.scaffold import new_project
 
@@ -31,7 +31,7 @@ def test_awkward_schemas_pass_at_once_and_every_type_reaches_the_core(
     strict = "[build]\noptions = { CMAKE_COMPILE_WARNING_AS_ERROR = true }\n[python]"
     replace(folder / "opsmith.toml", "[python]", strict)
     use_every_argument(folder)
-    report = checker.check(folder)
+    report = checker.check(with_few_calls(folder))
     assert report.ok, str(report)
     not_run = [(s.name, s.operator) for s in report.stages if s.status != "passed"]
     assert not_run == [("gradients", schema.partition("(")[0]) for schema in MUTATING]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from drawn_operators import draw_operator
-from helpers import replace, run, run_python, write
+from helpers import replace, run, run_python, with_few_calls, write
 
 from opsmith.build import build_project
 from opsmith.scaffold import add_operator, new_project
@@ -26,7 +26,7 @@ def test_drawn_operators_build_and_pass(tmp_path, checker):
         schema, options = draw_operator(draws, f"_C::op{number}")
         add_operator(tmp_path, schema, **options)
     replace(tmp_path / "opsmith.toml", "[python]", STRICT)
-    report = checker.check(tmp_path, until="executorch")
+    report = checker.check(with_few_calls(tmp_path), until="executorch")
     assert report.ok, f"{report}\n{(tmp_path / 'opsmith.toml').read_text()}"
 
 

@@ -49,10 +49,15 @@ class Drawing:
         self._random = Random(0)
         whole = [int(n) for n in spaces[0].constants if n == int(n) and n > 2]
         self._own = [n + step for n in whole for step in (1, 0, n + 1, -1)]
+        self._neighbours: list[Point] = []
+        self._turns = itertools.count()
         self._by_size, self._by_values = self._size_cards(), self._value_cards()
 
-    def draw(self, turn: int, finds: Sequence[Point]) -> Point:
+    def draw(self, finds: Sequence[Point]) -> Point:
         """:param finds: The points that reached something new in the kernel."""
+        if self._neighbours and self._random.random() < 0.4:
+            return self._neighbours.pop()
+        turn = next(self._turns)
         if turn % 8 in (0, 3, 5):
             return next(self._by_size)
         if turn % 8 in (1, 2, 4, 6):
@@ -62,6 +67,17 @@ class Drawing:
         for _ in range(self._random.choice((1, 2))):
             parent = self._mutated(parent)
         return parent
+
+    def follow(self, point: Point) -> None:
+        """A new branch may hide others, so try soon what lies around the point that took it."""
+        space, room = point.space, 16 * max(point.elements, 1 << 10)
+        for axis in space.axes:
+            length = point.lengths.get(axis, axis.usual)
+            for longer in (2 * length + 1, length + 8, length + 65):
+                lengths = {**point.lengths, axis: self._allowed(axis, longer)}
+                if axis.longest > axis.usual and self._fits(space, lengths, room):
+                    self._neighbours.append(replace(point, lengths=lengths))
+        self._neighbours += (self._mutated(point) for _ in range(4))
 
     def _size_cards(self) -> Iterator[Point]:
         """Each axis at each of the kernel's own numbers, and then at each edge."""

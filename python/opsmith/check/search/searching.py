@@ -1,6 +1,5 @@
 """Spend a budget of calls and elements: first on how far each axis goes, then at random."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,7 +20,6 @@ _LARGEST_SHARE = 32
 class Search:
     def __init__(self, spaces: Sequence[Space], spending: Spending) -> None:
         self.spaces, self.spending = spaces, spending
-        self._turns = itertools.count()
         self._drawing = Drawing(spaces, spending.skipped, spending.fits)
 
     def start(self, allowance: Allowance, *, counts_the_kernel: bool) -> None:
@@ -55,14 +53,15 @@ class Search:
         # A draw may be too large to make, so their number has a limit of its own.
         for _ in range(2 * int(allowance.calls)):
             if self.spending.left:
-                point = self._drawing.draw(next(self._turns), self.spending.finds)
+                point = self._drawing.draw(self.spending.finds)
                 fair = (
                     _LARGEST_SHARE
                     * self.spending.left.elements
                     / self.spending.left.calls
                 )
-                if self.spending.fits(point.space, point.lengths, fair):
-                    self.spending.make(point, is_drawn=True)
+                is_fair = self.spending.fits(point.space, point.lengths, fair)
+                if is_fair and self.spending.make(point, is_drawn=True).is_first:
+                    self._drawing.follow(point)
 
     def reach(self) -> dict[str, int]:
         """The largest that each dimension and each integer has been in an accepted call."""

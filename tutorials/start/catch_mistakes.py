@@ -44,7 +44,9 @@ write("lab/lab_ops/operators/softmax.py", python)
 shell("opsmith check lab --until values")
 
 # %%
-# The check derived all those calls from the two samples. The usual test makes only the two:
+# The check derived all those calls from the two samples, and its last line says how far each
+# dimension got. It would also name any line of the kernel that no call reached. The usual
+# test makes only the two calls:
 
 test = """
 import torch
@@ -125,8 +127,9 @@ shell("opsmith check lab --until values --deep", status=1, containing=found)
 # For your own operator
 # ---------------------
 # - Let the reference raise for whatever is not valid. It is the contract.
-# - Run ``opsmith check --deep`` before you ship. It also finds races that have not yet
-#   changed a result, and code that is wrong only on Arm or on a microcontroller.
+# - Run ``opsmith check --deep`` before you ship. It searches for longer, and also finds
+#   races that have not yet changed a result, offsets that overflow 32 bits, and code that is
+#   wrong only on Arm or on a microcontroller.
 # - If NaN or infinity cannot reach your kernel, say ``skip = ["nan", "infinity"]`` in
 #   ``opsmith.toml``. A passing check then lists them as not tried.
 #

@@ -15,7 +15,7 @@ with ``pip install triton``.
 # sphinx_gallery_terminal = True
 # sphinx_gallery_requires = ["package:triton"]
 # sphinx_gallery_optional = ["gpu"]
-# sphinx_gallery_thumbnail_path = "_static/stages.svg"
+# sphinx_gallery_thumbnail_path = "_static/blocks.svg"
 
 # %%
 # The kernel
@@ -24,6 +24,9 @@ with ``pip install triton``.
 # one *program* for each point of a *grid*, here one for each row. A program works on a
 # *block* of elements, whose length has to be a power of two. A *mask* says which of them
 # belong to the row.
+#
+# .. image:: /_static/blocks.svg
+#    :alt: Three programs each have a block of 8 elements, of which a row fills 5 and 3 are masked.
 
 import torch
 

@@ -182,7 +182,8 @@ shell("TRITON_INTERPRET=1 opsmith check --until values", status=1, containing=fo
 
 # %%
 # The check shrank the failing call until it had the exact limit. Either refuse longer rows, or
-# loop over blocks, which a GPU needs anyway once a row no longer fits its registers.
+# loop over blocks, which a GPU needs anyway once a row no longer fits its registers. **Edit**
+# names the description's ``kernel``, as the check cannot tell a kernel from its launch.
 #
 # What only a GPU shows
 # ---------------------

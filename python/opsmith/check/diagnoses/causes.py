@@ -275,7 +275,7 @@ class _Inquiry:
     def _name_the_values(self, kinds: frozenset[Kind]) -> None:
         mismatch = self._seen.mismatch
         assert mismatch
-        # Zeros count as tiny values too, and that is the wider name.
+        # Zeros count as tiny values too. The later kind is the narrower one to skip.
         kind = next(k for k in reversed(Kind) if k in kinds)
         advice = "Compare the two on the smallest call."
         if kind is Kind.NAN and cmath.isnan(mismatch.wanted):

@@ -15,9 +15,14 @@ class Disagreement(NamedTuple):
     place: str
 
 
+def unqualified(symbol: str) -> str:
+    """Drop a demangled function's namespaces, template arguments and parameters."""
+    return re.sub(r"<.*>|\[.*?\]", "", symbol.partition("(")[0]).rpartition("::")[2]
+
+
 def disagreement(folder: Path, undefined: str) -> Disagreement | None:
     """``undefined`` is the demangled name of a symbol that nothing defines."""
-    name = re.sub(r"<.*>|\[.*?\]", "", undefined.partition("(")[0]).rpartition("::")[2]
+    name = unqualified(undefined)
     pattern = re.compile(
         rf"^[\w:<>&* ]+[ *&]{re.escape(name)}\(([^;{{}}]*)\)\s*([;{{])", re.M
     )

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from opsmith.check.diagnoses import wheels
-from opsmith.check.diagnoses.declarations import disagreement
+from opsmith.check.diagnoses.declarations import disagreement, unqualified
 from opsmith.check.faults import Fault, define
 from opsmith.project.contents import lines_matching, sources_in
 from opsmith.project.description import Description
@@ -78,7 +78,7 @@ def explain_undefined(name: str, description: Description) -> Fault:
     if found := disagreement(folder, name):
         fix = "Give the definition the declared parameters, which the bindings call."
         return _undefined(found.cause, fix, found.place)
-    word = re.sub(r"<.*>|\[.*?\]", "", name.partition("(")[0]).rpartition("::")[2]
+    word = unqualified(name)
     word = word.split()[-1] if word.strip() else name
     for prefix, whose in _OF_OTHERS.items():
         if re.match(prefix, name):

@@ -192,9 +192,8 @@ class Drawing:
         """:param place: Of the tensor that gets the pattern. None stands for all."""
         is_for_floats = pattern in patterns.FOR_FLOATS
         names = _fillable(point, is_for_floats)
-        if (
-            pattern is patterns.shuffled
-        ):  # Offsets, which may equal their bound, need order.
+        if pattern is patterns.shuffled:
+            # Offsets, which may equal their bound, need order.
             names = [n for n, (_, is_end) in point.space.bounds.items() if not is_end]
         # An empty sum times infinity is 0 or NaN, by the order of the two.
         has_empty = any(0 in shape for shape in point.shapes.values())

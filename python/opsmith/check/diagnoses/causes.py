@@ -116,7 +116,7 @@ class _Inquiry:
 
     def conclusion(self) -> Fault:
         if not self._is_steady():
-            return self._fault(self._first)
+            return self._fault(self._first, is_erratic=True)
         for experiment in (self._layout, self._dtypes, self._validity, self._threads):
             self._entry = self._entry or experiment()
         self._entry = self._entry or self._memory()
@@ -304,9 +304,9 @@ class _Inquiry:
                     f"It is right with {places} at {size - 1}, and not at {size}."
                 )
 
-    def _fault(self, shown: Call) -> Fault:
+    def _fault(self, shown: Call, *, is_erratic: bool = False) -> Fault:
         seen = self._seen
-        announce(self._subject, shown, seen.sign)
+        announce(self._subject, shown, seen.sign, is_erratic=is_erratic)
         assert seen.sign
         entry, fix, more = _BY_SIGN[seen.sign]
         if seen.status == -signal.SIGFPE:

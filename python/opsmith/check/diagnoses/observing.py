@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -163,10 +164,14 @@ def announce(
     call: Call,
     sign: Sign | None = None,
     if_crash: Diagnosis | None = None,
+    *,
+    is_erratic: bool = False,
 ) -> None:
     """Make the call the one that the reproducer shows."""
     is_guarded = sign is Sign.OVERRUN
     script = _GUARD.format(_fences_the_start(call)) if is_guarded else _COMPARE
+    if is_erratic:
+        script = f"for _ in range(60):{textwrap.indent(script, '    ')}"
     subject.attempt(
         "Calling the operator on", call, script, if_crash, is_guarded=is_guarded
     )

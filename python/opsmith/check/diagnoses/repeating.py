@@ -15,7 +15,7 @@ from opsmith.check.judging.comparing import Outputs, outputs_of
 from opsmith.check.variations.call import Call
 from opsmith.check.variations.shrinking import shrink, spelled
 
-_ROUNDS_AT_ONCE = 4
+_ROUNDS_AT_ONCE = 6
 _CALLS_IN_WINDOW = 16
 _WINDOWS = 4
 _TRIES_TO_SHRINK = 30

@@ -1,10 +1,9 @@
 """The candidates of bench_aqlm.py. Each takes a thread count and returns a call."""
 
-import ctypes
 import functools
 from collections.abc import Callable
-from pathlib import Path
 
+import llama_cpp
 import numba
 import torch
 from aqlm.inference_kernels.kernel_selector import get_forward_pass_kernel
@@ -19,7 +18,6 @@ from torchao.quantization import (
 )
 
 from opsmith.aqlm import AQLMLinear
-from opsmith.build import build_project
 
 Candidate = Callable[[int], Callable[[], object]]
 Layer = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -77,19 +75,9 @@ def xnnpack(weight: torch.Tensor, x: torch.Tensor) -> Candidate:
     return prepare
 
 
-def ggml(source: Path, kind: str, weight: torch.Tensor, x: torch.Tensor) -> Candidate:
-    """IQ2_XXS or Q2_K, compiled from ``source`` for this very CPU."""
-    project = Path(__file__).parent / "ggml_peer"
-    build = build_project(
-        project, targets=["ggml_peer"], options={"GGML_SOURCE": source}
-    )
-    library = ctypes.CDLL(str(build.path("ggml_peer")))
-    pointer, integer = ctypes.c_void_p, ctypes.c_int
-    library.make_product.argtypes = [ctypes.c_bool, pointer, *[integer] * 3, pointer]
-    library.make_product.restype = pointer
-    library.run_product.argtypes = [pointer, integer]
-    library.run_product.restype = ctypes.POINTER(ctypes.c_float)
-
+def ggml(kind: str, weight: torch.Tensor, x: torch.Tensor) -> Candidate:
+    """IQ2_XXS or Q2_K, from the library behind llama.cpp."""
+    library = llama_cpp.library()
     sample = weight[:64]
     product = library.make_product(
         kind == "IQ2_XXS", sample.data_ptr(), len(sample), *weight.shape, x.data_ptr()

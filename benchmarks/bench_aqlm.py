@@ -1,14 +1,12 @@
 """Time the AQLM operator beside its peers, and print Markdown tables.
 
-Set GGML_SOURCE to the ggml folder of llama.cpp to include ggml.
+Set LLAMA_CPP to the source of llama.cpp to include ggml.
 """
 
 import collections
-import os
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
@@ -18,6 +16,7 @@ from opsmith.tutorial import silence_upstream
 silence_upstream()
 
 import aqlm_peers as peers  # noqa: E402
+import llama_cpp  # noqa: E402
 
 ROUNDS = 7
 TURN_SECONDS = 0.025
@@ -58,12 +57,8 @@ def candidates() -> dict[tuple[str, str], peers.Candidate]:
     small = random_layer(576, 1536, 2, 8)
     weight = dequantize(*large)
     x, prompt, short = torch.randn(1, 4096), torch.randn(128, 4096), torch.randn(1, 576)
-    ggml = {}
-    if source := os.environ.get("GGML_SOURCE"):
-        for kind in ("IQ2_XXS", "Q2_K"):
-            ggml[TOKEN, f"ggml {kind}"] = peers.ggml(
-                Path(source).resolve(), kind, weight, x
-            )
+    kinds = ("IQ2_XXS", "Q2_K") if llama_cpp.SOURCE else ()
+    ggml = {(TOKEN, f"ggml {kind}"): peers.ggml(kind, weight, x) for kind in kinds}
     two_bits, four_bits = (random_layer(4096, 11008, books, 4) for books in (4, 8))
     return {
         (TOKEN, "4x4 fast"): peers.opsmith(two_bits, x, "fast"),

@@ -75,10 +75,11 @@ def random_checkpoint(folder: Path, sizes: dict[str, int], scheme: Scheme) -> No
         write_checkpoint(folder, source, *as_stored(tensors, scheme))
 
 
-def random_model(checkpoint: Path) -> Any:
-    model: Any = build_skeleton(Config.read(checkpoint))
+def random_model(sizes: dict[str, int]) -> Any:
+    config = Config.read(locate(SMALL, weights=False))
+    model: Any = build_skeleton(Config(config.file, config.document | sizes))
     model.to_empty(device="cpu").requires_grad_(False)
-    model.model.rotary_emb.inv_freq.fill_(0.1)
+    model.tie_weights()
     for parameter in model.parameters():
         parameter.uniform_(-0.02, 0.02)
     return model

@@ -16,11 +16,12 @@ add_compile_options(-Wall -Wextra)
 
 set(instruction_sets
   core/instruction_sets/avx2.cpp core/instruction_sets/avx512.cpp
-  core/instruction_sets/avx512_nibbles.cpp core/instruction_sets/avx512_tables.cpp
+  core/instruction_sets/avx512_integers.cpp core/instruction_sets/avx512_nibbles.cpp
+  core/instruction_sets/avx512_tables.cpp
   core/instruction_sets/neon.cpp core/instruction_sets/portable.cpp)
 add_library(aqlm_core STATIC
-  core/call.cpp core/floats.cpp core/halves.cpp core/linear.cpp core/narrow.cpp
-  ${instruction_sets})
+  core/call.cpp core/evidence.cpp core/floats.cpp core/halves.cpp core/linear.cpp
+  core/narrow.cpp ${instruction_sets})
 target_include_directories(aqlm_core PUBLIC "${PROJECT_SOURCE_DIR}" "${common}")
 target_compile_features(aqlm_core PUBLIC cxx_std_17)
 # A multiplication fused in one copy of a loop and not in another would make the bits
@@ -44,9 +45,11 @@ endif()
 
 if(AQLM_EXECUTORCH)
   find_executorch()
-  set(decoder decoder/attention.cpp decoder/elementwise.cpp decoder/table.cpp)
+  set(decoder decoder/attention.cpp decoder/elementwise.cpp decoder/scoring.cpp
+    decoder/screening.cpp decoder/table.cpp)
   set_source_files_properties(${decoder} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
-  add_library(aqlm_binding OBJECT ${decoder} executorch/binding.cpp executorch/decoder.cpp)
+  add_library(aqlm_binding OBJECT ${decoder}
+    executorch/binding.cpp executorch/decoder.cpp executorch/tables.cpp)
   target_link_libraries(aqlm_binding PUBLIC aqlm_core executorch::runtime)
   add_library(aqlm_executorch SHARED)
   target_link_libraries(aqlm_executorch PRIVATE aqlm_binding)

@@ -23,11 +23,31 @@ struct Call {
   int64_t tokens;
   bool fast;           // Whether 8-bit tables are allowed.
   bool transposed;     // x @ W, the gradient, in place of x @ W.T + bias.
-  int64_t slices = 0;  // If not 0, the columns are summed in so many; see Kernel::join.
+  int64_t slices = 0;  // If not 0, the columns are summed in so many; see narrow.h.
+  float* shared = nullptr;  // What workers leave for Kernel::join.
 
   // Workers divide these among them: blocks of rows, or input groups if transposed.
   int64_t parts() const { return transposed ? layer.groups : layer.blocks(); }
 };
+
+inline Call one_token(Call call, int64_t token) {
+  call.tokens = 1;
+  call.x = call.x.from(token * call.layer.in_features());
+  return call;
+}
+
+// Rows whose squared scales sum to `all` each have an error of variance 1. This bounds
+// the outputs' squared error: Laurent and Massart's bound, which matters where one
+// row's `peak` is much of the sum.
+inline float with_spread(float all, float peak) {
+  return all + 4 * std::sqrt(peak) * std::sqrt(all) + 8 * peak;
+}
+
+// Whether such a bound keeps precision="fast" within its 1.5% of the squared outputs.
+// Sums that have left a float's range tell nothing.
+inline bool keeps_promise(float error, float signal) {
+  return error > 1e-30f && error <= 0.014f * 0.014f * signal && std::isfinite(signal);
+}
 
 struct Range {
   int64_t first;
@@ -45,10 +65,11 @@ class Arena {
  public:
   explicit Arena(float* memory = nullptr) : memory_(memory) {}
 
-  float* take(int64_t floats) {
+  template <typename Element = float>
+  Element* take(int64_t count) {
     float* taken = memory_ ? memory_ + used_ : nullptr;
-    used_ += divide_up(floats, kLineFloats) * kLineFloats;
-    return taken;
+    used_ += divide_up(count * sizeof(Element), kLineBytes) * kLineFloats;
+    return reinterpret_cast<Element*>(taken);
   }
   int64_t used() const { return used_; }
 
@@ -67,10 +88,12 @@ struct Kernel {
   int64_t (*scratch_floats)(const Call& call, int64_t parts);
   void (*run)(const Call& call, Range parts, float* scratch, MutableFloats out);
   bool gains_from_halves;  // See halves.h.
-  // Only the kernel for narrow codebooks has this. Its parts are the tokens, or
-  // slices of one token's columns, whose sums this adds up.
-  void (*join)(const Call& call, float* slices, float* scratch,
-               MutableFloats out) = nullptr;
+  // Only the nibble kernel does. Its parts are the tokens, or slices of one token's
+  // columns.
+  bool reads_narrow_codes = false;
+  // If a call has shared memory, `join` completes it once every worker is done.
+  int64_t (*shared_floats)(const Call& call) = nullptr;
+  void (*join)(const Call& call, float* scratch, MutableFloats out) = nullptr;
 };
 
 // A worker is a class whose constructor takes its scratch from an arena.
@@ -92,12 +115,14 @@ constexpr Kernel kernel_of(const char* name, bool gains_from_halves = false) {
 // The kernels as compiled for one instruction set. Unused places have no name.
 struct InstructionSet {
   const char* name;
-  std::array<Kernel, 7> kernels;
+  std::array<Kernel, 8> kernels;
 };
 
 // Each returns null where this CPU cannot run it.
 const InstructionSet* avx512_kernels();
 const InstructionSet* avx2_kernels();
+const InstructionSet* i8mm_kernels();
+const InstructionSet* dotprod_kernels();
 const InstructionSet* neon_kernels();
 const InstructionSet* portable_kernels();
 

@@ -91,14 +91,16 @@ Status check_against(const Layer& layer, const Arguments& arguments) {
 Status choose_kernel(std::string_view name, Plan& plan) {
   const InstructionSet* set = nullptr;
   for (const InstructionSet* each :
-       {avx512_kernels(), avx2_kernels(), neon_kernels(), portable_kernels()}) {
+       {avx512_kernels(), avx2_kernels(), i8mm_kernels(), dotprod_kernels(),
+        neon_kernels(), portable_kernels()}) {
     if (!set && each && (name.empty() || name == each->name)) set = each;
   }
   if (!set) {
     return Status::invalid(
-        "this CPU has no instruction set '%.*s'; choose %s%s%s'portable'",
+        "this CPU has no instruction set '%.*s'; choose %s%s%s%s%s'portable'",
         static_cast<int>(name.size()), name.data(),
         avx512_kernels() ? "'avx512' or " : "", avx2_kernels() ? "'avx2' or " : "",
+        i8mm_kernels() ? "'i8mm' or " : "", dotprod_kernels() ? "'dotprod' or " : "",
         neon_kernels() ? "'neon' or " : "");
   }
   // The choice ignores the thread count, or the bits of the result would follow it.
@@ -117,7 +119,7 @@ float* aligned(float* scratch) {
 
 // The kernels for byte codes serve narrow codebooks too, once those are merged.
 int64_t floats_to_merge(const Plan& plan) {
-  return plan.kernel->join ? 0 : merged_floats(plan.call.layer);
+  return plan.kernel->reads_narrow_codes ? 0 : merged_floats(plan.call.layer);
 }
 
 void run_halves(const Plan& plan, const Call& call, Range parts, float* scratch,
@@ -167,7 +169,7 @@ Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan) {
   plan.out_shape[-1] = call.transposed ? layer.in_features() : layer.out_features();
   plan.middle = arguments.allow_halves ? middle_group(call, *plan.kernel) : 0;
   const bool is_sliced =
-      arguments.allow_halves && plan.kernel->join && call.tokens == 1;
+      arguments.allow_halves && plan.kernel->reads_narrow_codes && call.tokens == 1;
   call.slices = is_sliced ? column_slices(layer) : 0;
   // Halves repeat no work, so a smaller share pays.
   const double least = arguments.least_cycles_per_worker / (plan.middle ? 2 : 1);
@@ -193,22 +195,23 @@ void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
     const Range parts{plan.parts() * worker / plan.workers,
                       plan.parts() * (worker + 1) / plan.workers};
     float* own = shared + plan.shared_floats() + worker * plan.floats_per_worker;
-    const Call call = floats_to_merge(plan) ? merged(plan.call, own) : plan.call;
+    Call call = floats_to_merge(plan) ? merged(plan.call, own) : plan.call;
+    call.shared = shared;
     own += floats_to_merge(plan);
     if (plan.middle) {
       run_halves(plan, call, parts, own, shared);
     } else {
-      plan.kernel->run(call, parts, own,
-                       {plan.call.slices ? shared : out, call.x.type});
+      plan.kernel->run(call, parts, own, {out, call.x.type});
     }
   }
 }
 
 void finish_workers(const Plan& plan, float* scratch, void* out) {
   float* sums = aligned(scratch);
-  if (plan.call.slices) {
-    plan.kernel->join(plan.call, sums, sums + plan.shared_floats(),
-                      {out, plan.call.x.type});
+  if (plan.kernel->join && plan.shared_floats()) {
+    Call call = plan.call;
+    call.shared = sums;
+    plan.kernel->join(call, sums + plan.shared_floats(), {out, call.x.type});
   }
   if (!plan.middle) return;
   const float* second = sums + plan.floats_per_half();

@@ -44,7 +44,8 @@ struct Arguments {
   std::string_view precision;
   // Computes x @ W, which is the gradient of the input, and takes no bias.
   bool transposed = false;
-  // "avx512", "avx2", "neon" or "portable". Empty means the best that this CPU has.
+  // "avx512", "avx2", "i8mm", "dotprod", "neon" or "portable". Empty means the best
+  // that this CPU has.
   std::string_view instruction_set = {};
   // Lets workers divide the columns too. The caller must then call finish_workers.
   bool allow_halves = false;
@@ -61,14 +62,14 @@ struct Plan {
   int64_t middle = 0;  // If not 0, the input group at which the call is cut in halves.
 
   // What the workers divide: the call's parts, or the first half's and then the
-  // second's, or what Kernel::join says.
+  // second's, or what Kernel::reads_narrow_codes says.
   int64_t parts() const {
-    if (kernel->join) return call.slices ? call.slices : call.tokens;
+    if (kernel->reads_narrow_codes) return call.slices ? call.slices : call.tokens;
     return (middle ? 2 : 1) * call.parts();
   }
   int64_t floats_per_half() const { return middle ? call.parts() * kBlockRows : 0; }
   int64_t shared_floats() const {
-    return 2 * floats_per_half() + call.slices * slice_floats(call.layer);
+    return kernel->shared_floats ? kernel->shared_floats(call) : 2 * floats_per_half();
   }
   int64_t scratch_floats() const {
     return shared_floats() + workers * floats_per_worker;

@@ -51,23 +51,4 @@ void remember(const Attention& job, float* scratch, float* out);
 void attend(const Attention& job, int64_t first, int64_t step, float* scratch,
             float* out);
 
-// begin: table
-// An embedding or a head. In 8 bits, a weight is value * 2^exponent. In 4, a group's
-// first half is in the low bits of its bytes and its second half in the high ones, and
-// a weight is (16 * signed nibble + 8) * 2^(exponent / 8 - 12).
-inline constexpr int64_t kTableGroup = 32;
-struct ByteTable {
-  const int8_t* values;     // [rows][groups][kTableGroup, or half of it]
-  const int8_t* exponents;  // [rows][groups]
-  int64_t groups;
-  bool has_nibbles = false;
-};
-// end: table
-
-void look_up(const ByteTable& table, int64_t row, int64_t width, float factor,
-             float* out);
-
-// out[row] = table[row] · x, where x is padded with zeros to whole groups.
-void project(const ByteTable& table, const float* x, Range rows, float* out);
-
 }  // namespace aqlm::decoder

@@ -1,4 +1,5 @@
-#include "decoder/decoder.h"
+#include "decoder/table.h"
+
 #include "decoder/vectors.h"
 
 #if defined(__x86_64__)
@@ -6,10 +7,6 @@
 #endif
 
 namespace aqlm::decoder {
-namespace {
-
-// By exponent, read as an unsigned byte.
-using Scales = std::array<float, kByteCodes>;
 
 const Scales& scales_of(const ByteTable& table) {
   static const auto both = [] {
@@ -20,15 +17,31 @@ const Scales& scales_of(const ByteTable& table) {
     }
     return scales;
   }();
-  return both[table.has_nibbles];
+  return both[table.layout == Layout::Nibbles];
+}
+
+namespace {
+
+void join_planes(const ByteTable& table, int64_t at, int8_t* bytes) {
+  typedef uint8_t Half __attribute__((vector_size(kTableGroup / 2)));
+  Half high, low;
+  std::memcpy(&high, table.values + at * sizeof high, sizeof high);
+  std::memcpy(&low, table.values + (table.rows * table.groups + at) * sizeof low,
+              sizeof low);
+  const Half first = high << 4 | (low & 15), second = (high & 240) | low >> 4;
+  std::memcpy(bytes, &first, sizeof first);
+  std::memcpy(bytes + sizeof first, &second, sizeof second);
 }
 
 // Writes the weights of the table's `at`-th group.
 AQLM_INLINE void read_group(const ByteTable& table, const Scales& scales, int64_t at,
                             float* weights) {
   const float scale = scales[static_cast<uint8_t>(table.exponents[at])];
-  if (!table.has_nibbles) {
-    const int8_t* values = table.values + at * kTableGroup;
+  if (table.layout != Layout::Nibbles) {
+    int8_t joined[kTableGroup];
+    const bool is_split = table.layout == Layout::Planes;
+    if (is_split) join_planes(table, at, joined);
+    const int8_t* values = is_split ? joined : table.values + at * kTableGroup;
     for (int64_t i = 0; i < kTableGroup; ++i) weights[i] = values[i] * scale;
     return;
   }
@@ -143,15 +156,29 @@ void look_up(const ByteTable& table, int64_t row, int64_t width, float factor,
   }
 }
 
+ByteTable whole_row(const ByteTable& table, int64_t row, int8_t* bytes) {
+  const ByteTable from = table;  // Stores of bytes could otherwise change it.
+  const int64_t at = row * from.groups;
+  if (from.layout == Layout::Nibbles) {
+    return {from.values + at * kTableGroup / 2, from.exponents + at, 1, from.groups,
+            from.layout};
+  }
+  for (int64_t group = 0; group < from.groups; ++group) {
+    join_planes(from, at + group, &bytes[group * kTableGroup]);
+  }
+  return {bytes, from.exponents + at, 1, from.groups, Layout::Bytes};
+}
+
 void project(const ByteTable& table, const float* x, Range rows, float* out) {
 #if defined(__x86_64__)
+  const bool has_nibbles = table.layout == Layout::Nibbles;
   if (avx512_kernels()) {
-    return table.has_nibbles ? project_avx512<true>(table, x, rows, out)
-                             : project_avx512<false>(table, x, rows, out);
+    return has_nibbles ? project_avx512<true>(table, x, rows, out)
+                       : project_avx512<false>(table, x, rows, out);
   }
   if (avx2_kernels()) {
-    return table.has_nibbles ? project_avx2<true>(table, x, rows, out)
-                             : project_avx2<false>(table, x, rows, out);
+    return has_nibbles ? project_avx2<true>(table, x, rows, out)
+                       : project_avx2<false>(table, x, rows, out);
   }
 #endif
   project_portable(table, x, rows, out);

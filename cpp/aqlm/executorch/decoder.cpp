@@ -1,77 +1,12 @@
-// Registers the decoder's other operators with ExecuTorch. Their schemas, and what they
-// compute, are in opsmith/aqlm/deployment/operators.py.
+// Registers the operators of a decoder's blocks with ExecuTorch. Their schemas, and
+// what they compute, are in opsmith/aqlm/deployment/operators.py.
 #include "decoder/decoder.h"
 
-#include <executorch/runtime/kernel/thread_parallel_interface.h>
-
+#include "executorch/arguments.h"
 #include "support/boxed.h"
-#include "support/executorch.h"
 
 namespace aqlm::decoder {
 namespace {
-
-using support::failed;
-using support::resize;
-using support::ScalarType;
-using support::Shape;
-using support::Status;
-using support::Tensor;
-using Context = support::KernelRuntimeContext;
-
-// The least work, in multiplications or so, that is worth waking a thread for.
-constexpr int64_t kGrain = 16384;
-constexpr int64_t kAny = -1;
-
-Status check(const char* name, const Tensor& tensor, Shape wanted,
-             ScalarType dtype = ScalarType::Float) {
-  const Status status = support::check_dense(name, tensor, dtype);
-  if (!status.ok()) return status;
-  const Shape shape = Shape::from(tensor.sizes());
-  for (int dim = 0; dim < std::min(wanted.rank, shape.rank); ++dim) {
-    if (wanted[dim] == kAny && shape[dim] > 0) wanted[dim] = shape[dim];
-  }
-  if (shape == wanted) return Status::success();
-  return Status::invalid("%s must have shape %s, got %s", name, wanted.text().c_str(),
-                         shape.text().c_str());
-}
-
-bool has_nibbles(const Tensor& values) {
-  return values.scalar_type() == ScalarType::Byte;
-}
-
-Status check_table(const Tensor& values, const Tensor& exponents, int64_t width) {
-  if (width < 1 || width > INT32_MAX) {
-    return Status::invalid("the width must be positive, got %" PRId64, width);
-  }
-  const int64_t groups = divide_up(width, kTableGroup);
-  const Status status =
-      has_nibbles(values)
-          ? check("values", values, {2, {kAny, groups * kTableGroup / 2}},
-                  ScalarType::Byte)
-          : check("values", values, {2, {kAny, groups * kTableGroup}},
-                  ScalarType::Char);
-  if (!status.ok()) return status;
-  return check("exponents", exponents, {2, {values.size(0), groups}}, ScalarType::Char);
-}
-
-ByteTable table_of(const Tensor& values, const Tensor& exponents) {
-  return {values.const_data_ptr<int8_t>(), exponents.const_data_ptr<int8_t>(),
-          exponents.size(1), has_nibbles(values)};
-}
-
-float* take_floats(Context& context, int64_t count) {
-  const auto memory = context.allocate_temp(count * sizeof(float), kLineBytes);
-  ET_KERNEL_CHECK_MSG(context, memory.ok(), MemoryAllocationFailed, nullptr,
-                      "the temp allocator cannot supply %" PRId64 " floats", count);
-  return static_cast<float*>(*memory);
-}
-
-template <typename Work>
-void share(Context& context, int64_t count, int64_t grain, const Work& work) {
-  if (!executorch::extension::parallel_for(0, count, grain, work)) {
-    context.fail(executorch::runtime::Error::Internal);
-  }
-}
 
 Tensor& rms_norm_out(Context& context, const Tensor& x, const Tensor& gain,
                      double epsilon, Tensor& out) {
@@ -170,7 +105,7 @@ void attention_out(Context& context, const Tensor& queries, const Tensor& keys,
   const int64_t work = queries.numel() * std::min(job.position + tokens, window);
   const int64_t workers =
       std::clamp<int64_t>(work / kGrain, 1, support::thread_count());
-  float* scratch = take_floats(context, workers * job.scratch_floats());
+  float* scratch = take(context, workers * job.scratch_floats());
   if (!scratch) return;
   remember(job, scratch, out.mutable_data_ptr<float>());
   // Later tokens have more to look at, so workers take turns and not halves.
@@ -182,49 +117,8 @@ void attention_out(Context& context, const Tensor& queries, const Tensor& keys,
   });
 }
 
-Tensor& embedding_out(Context& context, const Tensor& tokens, const Tensor& values,
-                      const Tensor& exponents, int64_t width, double factor,
-                      Tensor& out) {
-  if (failed(context, check("tokens", tokens, {1, {kAny}}, ScalarType::Long)) ||
-      failed(context, check_table(values, exponents, width)) ||
-      failed(context, resize("out", out, {2, {tokens.size(0), width}}))) {
-    return out;
-  }
-  for (int64_t at = 0; at < tokens.size(0); ++at) {
-    const int64_t token = tokens.const_data_ptr<int64_t>()[at];
-    ET_KERNEL_CHECK_MSG(context, token >= 0 && token < values.size(0), InvalidArgument,
-                        out, "token %" PRId64 " is outside the vocabulary of %zd",
-                        token, values.size(0));
-    look_up(table_of(values, exponents), token, width, static_cast<float>(factor),
-            out.mutable_data_ptr<float>() + at * width);
-  }
-  return out;
-}
-
-Tensor& head_out(Context& context, const Tensor& x, const Tensor& values,
-                 const Tensor& exponents, Tensor& out) {
-  if (failed(context, check("x", x, {1, {kAny}})) ||
-      failed(context, check_table(values, exponents, x.size(0))) ||
-      failed(context, resize("out", out, {1, {values.size(0)}}))) {
-    return out;
-  }
-  const int64_t width = exponents.size(1) * kTableGroup;
-  float* padded = take_floats(context, width);
-  if (!padded) return out;
-  std::fill_n(padded, width, 0.0f);
-  std::copy_n(x.const_data_ptr<float>(), x.size(0), padded);
-  share(context, values.size(0), divide_up(kGrain, x.size(0)),
-        [&](int64_t first, int64_t end) {
-          project(table_of(values, exponents), padded, {first, end},
-                  out.mutable_data_ptr<float>());
-        });
-  return out;
-}
-
 EXECUTORCH_LIBRARY(opsmith_decoder, "rms_norm.out", rms_norm_out);
 EXECUTORCH_LIBRARY(opsmith_decoder, "gated.out", gated_out);
-EXECUTORCH_LIBRARY(opsmith_decoder, "embedding.out", embedding_out);
-EXECUTORCH_LIBRARY(opsmith_decoder, "head.out", head_out);
 [[maybe_unused]] const auto registered =
     support::register_boxed<attention_out>("opsmith_decoder::attention.out");
 

@@ -15,7 +15,7 @@ using executorch::extension::Module;
 using executorch::runtime::Error;
 using Sizes = std::vector<SizesType>;
 
-constexpr int64_t kFormat = 2;
+constexpr int64_t kFormat = 3;
 
 void require(Error error, const std::string& step) {
   if (error == Error::Ok) return;

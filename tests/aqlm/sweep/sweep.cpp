@@ -199,7 +199,7 @@ int main(int count, char** words) {
 
     const Bytes out = run(plan, 1, false);
     if (!is_near(out, test.x.type, test.expected(),
-                 kernel == "shuffle" || kernel == "nibbles")) {
+                 kernel == "shuffle" || kernel == "nibbles" || kernel == "integers")) {
       return std::printf("case %d: %s gave wrong values\n", index, kernel.c_str()), 1;
     }
     if (run(plan, 2 + index % 4, count > 3) != out) {

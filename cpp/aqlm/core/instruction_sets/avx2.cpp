@@ -1,4 +1,5 @@
-// The kernels for x86-64 CPUs with AVX2, FMA and F16C, and two more for AVX-512.
+// The kernels for x86-64 CPUs with AVX2, FMA and F16C, and more for AVX-512.
+#include "core/evidence.h"
 #include "core/instruction_sets/avx512.h"
 #include "core/narrow.h"
 
@@ -17,6 +18,7 @@
 #pragma GCC target("avx2,fma,f16c")
 #endif
 
+#include "core/instruction_sets/avx2_integers.h"
 #include "core/instruction_sets/avx2_nibbles.h"
 #include "core/kernels/all.h"
 #include "core/kernels/planes.h"
@@ -51,16 +53,17 @@ void NibbleTables<Avx512Nibbles>::fill(const Floats& x, int64_t first, int64_t g
 }
 
 const InstructionSet* avx2_kernels() {
-  static constexpr InstructionSet set = kernels_for<Avx2Nibbles>("avx2");
+  static constexpr InstructionSet set = kernels_for<Avx2Nibbles, Avx2Words>("avx2");
   static const bool usable = cpu_has_all();
   return usable ? &set : nullptr;
 }
 
 const InstructionSet* avx512_kernels() {
   static const InstructionSet set = [] {
-    InstructionSet wider = kernels_for<Avx2Nibbles>("avx512");
+    InstructionSet wider = kernels_for<Avx2Nibbles, Avx2Words>("avx512");
     if (__builtin_cpu_supports("avx512vnni")) {
       wider.kernels[5] = nibble_kernel<Avx512Nibbles>();
+      wider.kernels[6] = integer_kernel<Avx512Nibbles, VnniBytes>();
     }
     wider.kernels.back() =
         kernel_of<Planes<Avx2Nibbles>>("planes", /*gains_from_halves=*/true);

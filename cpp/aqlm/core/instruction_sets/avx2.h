@@ -29,6 +29,33 @@ struct Avx2 {
     return (half[0] + half[1]) + (half[2] + half[3]);
   }
 
+  static Vector min(Vector a, Vector b) { return _mm256_min_ps(a, b); }
+  static Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
+  static Vector abs(Vector vector) { return _mm256_andnot_ps(splat(-0.0f), vector); }
+  static float largest(Vector vector) {
+    vector = max(vector, _mm256_permute2f128_ps(vector, vector, 1));
+    vector = max(vector, _mm256_permute_ps(vector, 0x4e));
+    return _mm256_cvtss_f32(max(vector, _mm256_permute_ps(vector, 0xb1)));
+  }
+
+  // Multiplies by the 8 × 8 Hadamard matrix, in three rounds of sums and differences.
+  static Vector hadamard(Vector v) {
+    v = multiply_add(v, Vector{1, -1, 1, -1, 1, -1, 1, -1}, _mm256_permute_ps(v, 0xb1));
+    v = multiply_add(v, Vector{1, 1, -1, -1, 1, 1, -1, -1}, _mm256_permute_ps(v, 0x4e));
+    return multiply_add(v, Vector{1, 1, 1, 1, -1, -1, -1, -1},
+                        _mm256_permute2f128_ps(v, v, 1));
+  }
+
+  // `count` is a multiple of 16.
+  static void round_to_words(const float* from, int64_t count, float factor,
+                             int16_t* to) {
+    for (int64_t i = 0; i < count; i += 16) {
+      _mm256_storeu_si256(
+          reinterpret_cast<__m256i*>(&to[i]),
+          _mm256_permute4x64_epi64(round_slice(&from[i], factor), 0xd8));
+    }
+  }
+
   static void transpose(const float* from, int64_t from_stride, float* to,
                         int64_t to_stride) {
     for (int half = 0; half < kLanes; half += 4) {

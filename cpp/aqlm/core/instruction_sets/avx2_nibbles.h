@@ -10,9 +10,6 @@ struct Avx2Nibbles : Avx2 {
   static constexpr int kTokensTogether = 4;
   static constexpr int kTilesTogether = 1;
 
-  static Vector min(Vector a, Vector b) { return _mm256_min_ps(a, b); }
-  static Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
-
   // Rounds products[code][group] * factor + shift, and stores eight groups' tables.
   static void round_nibble_tables(const float* products, Vector factor, Vector shift,
                                   int8_t* tables, int64_t stride) {

@@ -1,6 +1,7 @@
-// The loops of kernels/planes.h and kernels/nibbles.h, for CPUs with AVX-512 VBMI.
+// The loops of the planes, nibble and integer kernels, for CPUs with AVX-512 VBMI.
 #pragma once
 
+#include "core/integers.h"
 #include "core/narrow.h"
 
 namespace aqlm::avx512 {
@@ -25,10 +26,13 @@ void fill_nibble_tables(const Layer& layer, float* memory, const Floats& x,
                         int64_t first, int64_t groups, RoundedTables& tables,
                         Rounding& rounding);
 
-// This one needs VNNI too.
+// The rest needs VNNI too.
 inline constexpr int kTokensTogether = 8;
 // One core reads several streams from memory faster than it reads one.
 inline constexpr int kTilesTogether = 4;
 void add_nibble_lookups(const NibbleTile& tile, int64_t tokens);
+
+inline constexpr int kPanelTokens = 8;
+void multiply_panel(const PanelProduct<int8_t>& job);
 
 }  // namespace aqlm::avx512

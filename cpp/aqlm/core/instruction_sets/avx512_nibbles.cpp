@@ -1,9 +1,7 @@
 #include "core/instruction_sets/avx512.h"
 
 #if defined(__x86_64__)
-#include "core/instruction_sets/intrinsics.h"
-
-#define AQLM_VNNI __attribute__((target("avx512f,avx512bw,avx512vbmi,avx512vnni")))
+#include "core/instruction_sets/vnni.h"
 
 namespace aqlm::avx512 {
 namespace {
@@ -19,11 +17,6 @@ constexpr std::array<uint8_t, kBytes> by_row(int first) {
   return indices;
 }
 constexpr std::array<uint8_t, kBytes> kOrders[] = {by_row(0), by_row(kRows)};
-
-// GCC 12 copies the total in and out of each intrinsic.
-AQLM_VNNI inline void add_products(__m512i& total, __m512i weights, __m512i values) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(values));
-}
 
 // One permute reads the tables of four columns, and one dot product weighs and adds a
 // row's four values.

@@ -4,6 +4,7 @@
 #if defined(__aarch64__)
 #include <arm_neon.h>
 
+#include "core/instruction_sets/neon_integers.h"
 #include "core/instruction_sets/portable.h"
 #include "core/kernels/all.h"
 
@@ -103,6 +104,25 @@ struct Neon : Portable {
     return {vmaxq_f32(a.low, b.low), vmaxq_f32(a.high, b.high)};
   }
 
+  static Vector abs(Vector v) { return {vabsq_f32(v.low), vabsq_f32(v.high)}; }
+  static float largest(Vector v) { return vmaxvq_f32(vmaxq_f32(v.low, v.high)); }
+
+  // Multiplies by the 8 × 8 Hadamard matrix, in three rounds of sums and differences.
+  static Vector hadamard(Vector v) {
+    const auto four = [](float32x4_t x) {
+      x = vfmaq_f32(vrev64q_f32(x), x, float32x4_t{1, -1, 1, -1});
+      return vfmaq_f32(vextq_f32(x, x, 2), x, float32x4_t{1, 1, -1, -1});
+    };
+    return {four(v.low + v.high), four(v.low - v.high)};
+  }
+
+  static void round_to_words(const float* from, int64_t count, float factor,
+                             int16_t* to) {
+    for (int64_t i = 0; i < count; i += kOctet) {
+      vst1q_s16(&to[i], NeonBytes::round_octet(&from[i], factor));
+    }
+  }
+
   // Rounds products[code][group] * factor + shift, and stores eight groups' tables.
   static void round_nibble_tables(const float* products, Vector factor, Vector shift,
                                   int8_t* tables, int64_t stride) {
@@ -174,6 +194,18 @@ struct Neon : Portable {
 
 }  // namespace
 
+const InstructionSet* i8mm_kernels() {
+  static constexpr InstructionSet set = kernels_for<Neon, I8mmBytes>("i8mm");
+  static const bool usable = has_i8mm();
+  return usable ? &set : nullptr;
+}
+
+const InstructionSet* dotprod_kernels() {
+  static constexpr InstructionSet set = kernels_for<Neon, DotprodBytes>("dotprod");
+  static const bool usable = has_dotprod();
+  return usable ? &set : nullptr;
+}
+
 const InstructionSet* neon_kernels() {
   static constexpr InstructionSet set = kernels_for<Neon>("neon");
   return &set;
@@ -182,6 +214,14 @@ const InstructionSet* neon_kernels() {
 }  // namespace aqlm
 
 #else
+
+const aqlm::InstructionSet* aqlm::i8mm_kernels() {
+  return nullptr;
+}
+
+const aqlm::InstructionSet* aqlm::dotprod_kernels() {
+  return nullptr;
+}
 
 const aqlm::InstructionSet* aqlm::neon_kernels() {
   return nullptr;

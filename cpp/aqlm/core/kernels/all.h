@@ -4,6 +4,7 @@
 
 #include "core/kernels/batch_lookup.h"
 #include "core/kernels/gather.h"
+#include "core/kernels/integers.h"
 #include "core/kernels/lookup.h"
 #include "core/kernels/nibbles.h"
 #include "core/kernels/panels.h"
@@ -11,14 +12,7 @@
 
 namespace aqlm {
 
-template <typename Simd>
-constexpr Kernel nibble_kernel() {
-  Kernel kernel = kernel_of<Nibbles<Simd>>("nibbles");
-  kernel.join = Nibbles<Simd>::join;
-  return kernel;
-}
-
-template <typename Simd>
+template <typename Simd, typename Product = void>
 constexpr InstructionSet kernels_for(const char* name) {
   InstructionSet set{
       name,
@@ -28,6 +22,9 @@ constexpr InstructionSet kernels_for(const char* name) {
   if constexpr (Simd::kShufflesBytes) {
     set.kernels[4] = kernel_of<Shuffle<Simd>>("shuffle");
     set.kernels[5] = nibble_kernel<Simd>();
+  }
+  if constexpr (!std::is_void_v<Product>) {
+    set.kernels[6] = integer_kernel<Simd, Product>();
   }
   return set;
 }

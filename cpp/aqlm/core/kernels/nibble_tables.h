@@ -24,9 +24,7 @@ class NibbleTables {
         reaches_(arena.take(2 * layer.books * kChunkGroups)) {}
 
   static RoundedTables take(const Layer& layer, Arena& arena) {
-    const auto bytes = [&](int64_t count) {
-      return reinterpret_cast<int8_t*>(arena.take(count / sizeof(float)));
-    };
+    const auto bytes = [&](int64_t count) { return arena.take<int8_t>(count); };
     const int64_t columns = layer.books * kChunkGroups;
     return {{bytes(columns * kNibbleCodes), bytes(columns * kNibbleCodes)},
             {bytes(columns), bytes(columns)},

@@ -42,12 +42,12 @@ class Nibbles {
     }
   }
 
-  // If the call is sliced, `out` takes each slice's sums and its Rounding, for join().
+  // If the call is sliced, each slice's sums and its Rounding are left for join().
   void run(MutableFloats out) {
     const Rounding start{filler_.read_codebooks(), 0};
     if (const int64_t slices = call_.slices) {
       for (int64_t slice = parts_.first; slice < parts_.end; ++slice) {
-        float* sums = static_cast<float*>(out.data) + slice * slice_floats(layer_);
+        float* sums = call_.shared + slice * slice_floats(layer_);
         Rounding rounding = start;
         sum({0, 1},
             {slice_start(layer_, slice, slices),
@@ -69,7 +69,12 @@ class Nibbles {
     }
   }
 
-  static void join(const Call& call, float* slices, float* scratch, MutableFloats out) {
+  static int64_t shared_floats(const Call& call) {
+    return call.slices * slice_floats(call.layer);
+  }
+
+  static void join(const Call& call, float* scratch, MutableFloats out) {
+    float* slices = call.shared;
     Arena arena(scratch);
     Nibbles worker(call, {0, 0}, arena);
     Rounding total{0, 0};
@@ -87,8 +92,6 @@ class Nibbles {
 
  private:
   static constexpr Kernel kExact = kernel_of<Lookup<Simd>>("lookup");
-  // The promise is 1.5%, and read_gains() allows for the spread around the prediction.
-  static constexpr float kTolerance = 0.014f;
 
   void sum(Range tokens, Range slice, float* sums, Rounding* roundings) {
     std::fill_n(sums, tokens.size() * rows_, 0.0f);
@@ -113,7 +116,7 @@ class Nibbles {
   }
 
   // Squares the rows' scales. Returns a bound on the outputs' squared error over the
-  // variance of one sum: Laurent and Massart's, which matters where few rows dominate.
+  // variance of one sum.
   float read_gains() {
     layer_.scales.read(0, layer_.rows, gains_);
     std::fill(&gains_[layer_.rows], &gains_[rows_], 0.0f);
@@ -123,10 +126,7 @@ class Nibbles {
       Simd::store(&gains_[i], gain);
       total = total + gain, largest = Simd::max(largest, gain);
     }
-    float lanes[kLanes];
-    Simd::store(lanes, largest);
-    const float peak = *std::max_element(lanes, lanes + kLanes), all = Simd::sum(total);
-    return all + 4 * std::sqrt(peak) * std::sqrt(all) + 8 * peak;
+    return with_spread(Simd::sum(total), Simd::largest(largest));
   }
 
   // Stores a token's outputs, unless they are too small for the rounding that they
@@ -140,14 +140,11 @@ class Nibbles {
       Simd::store(&sums[i], sum);
       squares = squares + sum * sum * Simd::load(&gains_[i]);
     }
-    const float signal = Simd::sum(squares), error = gain * rounding.variance;
-    if (rounding.variance > 1e-30f && gain > 1e-30f && error > 1e-30f &&
-        error <= kTolerance * kTolerance * signal && std::isfinite(signal)) {
+    if (rounding.variance > 1e-30f && gain > 1e-30f &&
+        keeps_promise(gain * rounding.variance, Simd::sum(squares))) {
       return finish(layer_, token, {0, layer_.rows}, sums, 1, out);
     }
-    Call one = merged(call_, merged_);
-    one.tokens = 1;
-    one.x = call_.x.from(token * layer_.in_features());
+    const Call one = one_token(merged(call_, merged_), token);
     kExact.run(one, {0, layer_.blocks()}, exact_scratch_,
                out.from(token * layer_.rows));
   }
@@ -164,5 +161,14 @@ class Nibbles {
   float* exact_scratch_;
   RoundedTables tables_[Simd::kTokensTogether];
 };
+
+template <typename Simd>
+constexpr Kernel nibble_kernel() {
+  Kernel kernel = kernel_of<Nibbles<Simd>>("nibbles");
+  kernel.reads_narrow_codes = true;
+  kernel.shared_floats = Nibbles<Simd>::shared_floats;
+  kernel.join = Nibbles<Simd>::join;
+  return kernel;
+}
 
 }  // namespace aqlm

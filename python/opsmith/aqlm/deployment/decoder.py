@@ -7,7 +7,7 @@ from torch import Tensor
 
 from opsmith.aqlm.deployment import operators
 from opsmith.aqlm.deployment.block import Attention, Block, Norm, part
-from opsmith.aqlm.hub.embeddings import to_bytes, to_nibbles
+from opsmith.aqlm.hub.embeddings import to_bytes, to_nibbles, to_planes
 
 _ROWS_AT_ONCE = 4096
 
@@ -46,12 +46,19 @@ class Decoder(torch.nn.Module):
             if isinstance(module, Attention):
                 module.cache = torch.empty_like(module.cache, dtype=dtype)
 
+    def screen_head(self) -> None:
+        """Let the head read only half of the weights of the tokens that are unlikely."""
+        if isinstance(self.head, _Table):
+            self.head.is_screened = True
+            if self.head.values.dtype == torch.int8:
+                self.head.values = to_planes(self.head.values)
+
     def round_tables_of_(self, model: Any) -> None:
         """Give the model's embedding and head the values that ours have."""
         pairs = {self.head: model.lm_head, self.embedding: model.model.embed_tokens}
         for ours, theirs in pairs.items():
             if isinstance(ours, _Table):
-                for rows in torch.arange(len(ours.values)).split(_ROWS_AT_ONCE):
+                for rows in torch.arange(len(ours.exponents)).split(_ROWS_AT_ONCE):
                     theirs.weight.data[rows] = ours.look_up(rows, 1.0)
 
 
@@ -81,7 +88,7 @@ class _Table(torch.nn.Module):
         values, exponents = to_bytes(table) if bits == 8 else to_nibbles(table)
         self.register_buffer("values", values)
         self.register_buffer("exponents", exponents)
-        self.width = table.shape[1]
+        self.width, self.is_screened = table.shape[1], False
 
     def look_up(self, tokens: Tensor, factor: float) -> Tensor:
         return operators.embedding(
@@ -89,4 +96,5 @@ class _Table(torch.nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return operators.head(x, self.values, self.exponents)
+        head = operators.screened_head if self.is_screened else operators.head
+        return head(x, self.values, self.exponents)

@@ -24,7 +24,7 @@ from opsmith.errors import OpsmithError
 from opsmith.system.processes import postponing_termination
 
 #: The version of a program's methods, and of the ``opsmith_decoder`` operators.
-FORMAT = 2
+FORMAT = 3
 
 _USUAL_CONTEXT = 2048
 # The linear kernel decodes its weights once for this many tokens.
@@ -37,7 +37,7 @@ def export(
     out: Source,
     *,
     context: int | None = None,
-    precision: str = "exact",
+    precision: str = "fast",
     embedding_bits: int = 8,
     cache_bits: int = 32,
     llm_runner: bool = False,
@@ -50,7 +50,8 @@ def export(
     :param checkpoint: A folder, or ``owner/model`` on the Hugging Face hub.
     :param out: The file to write. It appears only once it is complete.
     :param context: The most tokens in a text. The default is the model's, up to 2,048.
-    :param precision: As for :meth:`~opsmith.aqlm.AQLMLinear.from_codes`.
+    :param precision: As for :meth:`~opsmith.aqlm.AQLMLinear.from_codes`. With
+        ``"fast"``, the logits of unlikely tokens are also rougher.
     :param embedding_bits: 8 or 4, for the embedding and the head.
     :param cache_bits: 32 or 16, for the KV cache.
     :param llm_runner: Whether to write the program for ExecuTorch's LLM runner, and

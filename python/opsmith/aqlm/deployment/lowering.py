@@ -19,6 +19,8 @@ def lower(
         if isinstance(layer, AQLMLinear):
             layer.precision = precision
             _halve_codebooks(layer)
+    if precision == "fast":
+        decoder.screen_head()
     tokens = torch.zeros((1, 2) if batched else (2,), dtype=torch.long)
     count = torch.export.Dim("tokens", min=1, max=facts["get_max_seq_len"])
     with torch.no_grad(), warnings.catch_warnings():

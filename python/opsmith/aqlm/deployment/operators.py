@@ -106,15 +106,28 @@ def attention(
 def embedding(
     tokens: Tensor, values: Tensor, exponents: Tensor, width: int, factor: float
 ) -> Tensor:
-    return from_bytes(values[tokens], exponents[tokens], width) * factor
+    return from_bytes(values[..., tokens, :], exponents[tokens], width) * factor
 
 
-@_operator(
-    "Tensor x, Tensor values, Tensor exponents",
-    lambda x, values, exponents: x.new_empty(values.shape[0]),
-)
-def head(x: Tensor, values: Tensor, exponents: Tensor) -> Tensor:
+def _logits(x: Tensor, values: Tensor, exponents: Tensor) -> Tensor:
     pieces = zip(
-        values.split(_ROWS_AT_ONCE), exponents.split(_ROWS_AT_ONCE), strict=True
+        values.split(_ROWS_AT_ONCE, -2), exponents.split(_ROWS_AT_ONCE), strict=True
     )
     return torch.cat([from_bytes(*piece, len(x)) @ x for piece in pieces])
+
+
+_head = _operator(
+    "Tensor x, Tensor values, Tensor exponents",
+    lambda x, values, exponents: x.new_empty(exponents.shape[0]),
+)
+
+
+@_head
+def head(x: Tensor, values: Tensor, exponents: Tensor) -> Tensor:
+    return _logits(x, values, exponents)
+
+
+@_head
+def screened_head(x: Tensor, values: Tensor, exponents: Tensor) -> Tensor:
+    """Its kernel gives these logits for the likely tokens, and rougher ones for the rest."""
+    return _logits(x, values, exponents)

@@ -55,12 +55,25 @@ def to_nibbles(table: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.cat(values), torch.cat(exponents)
 
 
+def to_planes(values: torch.Tensor) -> torch.Tensor:
+    """Split what :func:`to_bytes` gives into uint8 ``[2, rows, width / 2]``.
+
+    Those are the high nibbles and the low ones, each laid out as :func:`to_nibbles` does.
+    """
+    first, second = values.view(torch.uint8).unflatten(1, (-1, GROUP)).chunk(2, 2)
+    return torch.stack([first >> 4 | second & 240, first & 15 | second << 4]).flatten(2)
+
+
 def from_bytes(
     values: torch.Tensor, exponents: torch.Tensor, width: int
 ) -> torch.Tensor:
-    """Return the float32 rows that :func:`to_bytes` or :func:`to_nibbles` describes."""
+    """Return the float32 rows that bytes, nibbles or planes describe."""
     scales = exponents.float().exp2()
-    if values.dtype == torch.uint8:
+    if values.dim() == 3:
+        high, low = values.unflatten(2, (-1, GROUP // 2))
+        halves = [high << 4 | low & 15, high & 240 | low >> 4]
+        values = torch.cat(halves, 2).flatten(1).view(torch.int8)
+    elif values.dtype == torch.uint8:
         both = values.view(torch.int8).unflatten(1, (-1, GROUP // 2))
         values = torch.cat([both << 4 | 8, both & -16 | 8], 2).flatten(1)
         scales = _nibble_scales(exponents)

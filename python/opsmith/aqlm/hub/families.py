@@ -52,8 +52,10 @@ def norm_offset(module: torch.nn.Module) -> float | None:
     weight = getattr(module, "weight", None)
     if weight is None or weight.dim() != 1 or "Norm" not in type(module).__name__:
         return None
-    zeros = {name: torch.zeros(p.shape) for name, p in module.named_parameters()}
-    x = torch.arange(float(len(weight))).view(1, 1, -1)
+    # A skeleton's parameters are on no device that computes.
+    with torch.device("cpu" if weight.is_meta else weight.device):
+        zeros = {name: torch.zeros(p.shape) for name, p in module.named_parameters()}
+        x = torch.arange(float(len(weight))).view(1, 1, -1)
     for offset in (0.0, 1.0):
         silent = zeros | {"weight": zeros["weight"] - offset}
         if not torch.func.functional_call(module, silent, x).any():

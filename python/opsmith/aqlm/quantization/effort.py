@@ -11,11 +11,11 @@ class Effort:
     widths: tuple[int, ...]
     #: The same for codebooks of 16 entries, where a beam costs far less.
     narrow_widths: tuple[int, ...]
-    #: Passes over the calibration text that fine-tune each block.
-    epochs: int
+    #: Windows to fine-tune on. With any, gradients also guide the choice of codes.
+    tuning_windows: int
 
 
 EFFORTS = {
-    "quick": Effort(windows=8, widths=(2, 4), narrow_widths=(64,), epochs=0),
-    "full": Effort(windows=96, widths=(2, 4, 16), narrow_widths=(16, 64), epochs=1),
+    "quick": Effort(8, widths=(2, 4), narrow_widths=(64,), tuning_windows=0),
+    "full": Effort(96, widths=(2, 4, 16), narrow_widths=(16, 64), tuning_windows=256),
 }

@@ -1,8 +1,12 @@
 """Choose codes, given codebooks, so that a layer's outputs change as little as can be.
 
 With ``E`` the error in the weights and ``H`` the second moment of the layer's inputs,
-the outputs' squared error is the trace of ``E H Eᵀ``. Rows do not interact.
+the outputs' squared error is the trace of ``E H Eᵀ``. Rows interact only in
+:func:`in_batches`.
 """
+
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,6 +16,7 @@ from opsmith.aqlm.quantization.products import linear
 
 # Groups whose errors reach the other columns in one large product.
 _GROUPS_AT_ONCE = 16
+_ROW_BATCHES, _LEAST_BATCH_ROWS = 12, 16
 
 
 class Hessian:
@@ -36,6 +41,30 @@ class Hessian:
     def loss(self, error: Tensor) -> Tensor:
         """Return each row's share of the outputs' squared error."""
         return (linear(error, self.matrix) * error).sum(1)
+
+
+def in_batches(
+    weight: Tensor,
+    order: Tensor,
+    coupling: Tensor,
+    quantize: Callable[[Tensor, Tensor], Tensor],
+) -> None:
+    """Quantize one batch of rows after another, each making up for those before.
+
+    With ``coupling`` as ``G``, the loss is the trace of ``G E H Eᵀ``.
+
+    :param quantize: Takes a batch's row numbers and targets, and returns what they became.
+    """
+    backwards = order.flip(0)
+    factor = torch.linalg.cholesky(coupling[backwards][:, backwards]).flip(0, 1)
+    step = max(_LEAST_BATCH_ROWS, math.ceil(len(weight) / _ROW_BATCHES))
+    error = weight[order]
+    for first in range(0, len(weight), step):
+        batch = slice(first, first + step)
+        carried = factor[:first, batch].T @ error[:first]
+        corner = factor[batch, batch].T
+        shift = torch.linalg.solve_triangular(corner, carried, upper=False)
+        error[batch] -= quantize(order[batch], error[batch] + shift)
 
 
 def encode(weight: Tensor, codebooks: Tensor, hessian: Hessian, width: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Quantize one matrix: alternate between choosing codes and refitting what they name."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,7 +12,7 @@ from opsmith.aqlm.layer.narrow import NARROW_ENTRIES
 from opsmith.aqlm.quantization import native
 from opsmith.aqlm.quantization.codebooks import adopt_outliers, fit_codebooks
 from opsmith.aqlm.quantization.effort import Effort
-from opsmith.aqlm.quantization.encoding import Hessian, encode, improve
+from opsmith.aqlm.quantization.encoding import Hessian, encode, improve, in_batches
 from opsmith.aqlm.quantization.moments import balance, column_costs
 from opsmith.aqlm.quantization.products import linear
 from opsmith.aqlm.quantization.reach import Reach
@@ -63,21 +64,35 @@ class LayerQuantizer:
             factors *= self.reach.column_factors(stacked, costs / factors**2, sharing)
         return self.team.agree(factors)
 
-    def together(self, weights: Sequence[Tensor], hessian: Hessian) -> list[Coded]:
+    def together(
+        self,
+        weights: Sequence[Tensor],
+        hessian: Hessian,
+        couplings: Sequence[Tensor] = (),
+    ) -> list[Coded]:
         """Quantize matrices that read one input.
 
         Narrow codebooks lose nothing by being shared, and then so are a token's tables.
+
+        :param couplings: For each matrix, how the errors of its rows add up.
         """
         if not self.reach:
-            return [self(weight, hessian) for weight in weights]
+            pairs = itertools.zip_longest(weights, couplings)
+            return [self(weight, hessian, coupling) for weight, coupling in pairs]
         stacked, sizes = _stack(weights)
-        whole, rows = self(stacked, hessian), [len(weight) for weight in weights]
+        coupling = torch.block_diag(*couplings) if couplings else None
+        whole, rows = (
+            self(stacked, hessian, coupling),
+            [len(weight) for weight in weights],
+        )
         parts = zip(
             whole.codes.split(rows), whole.scales.split(rows), sizes, strict=True
         )
         return [Coded(c, whole.codebooks, scales * size) for c, scales, size in parts]
 
-    def __call__(self, weight: Tensor, hessian: Hessian) -> Coded:
+    def __call__(
+        self, weight: Tensor, hessian: Hessian, coupling: Tensor | None = None
+    ) -> Coded:
         sizes = weight.square().mean(1, keepdim=True).sqrt()
         if not sizes.any():
             codes = torch.zeros(len(weight), len(hessian.order), len(self.start))
@@ -86,7 +101,9 @@ class LayerQuantizer:
             sizes = self.team.agree(self.reach.row_scales(weight, hessian.costs()))
         unit = (weight / sizes).nan_to_num(0)
         codebooks, fitting = self.start, self._fitting_rows(weight)
-        for round_, width in enumerate(self.widths):
+        # With a coupling, the last search is that of the batches.
+        widths = self.widths if coupling is None else self.widths[:-1] or self.widths
+        for round_, width in enumerate(widths):
             codes = self._encode(unit, codebooks, hessian, width)
             codebooks = fit_codebooks(
                 unit[fitting], sizes[fitting], codes[fitting], codebooks, hessian
@@ -94,6 +111,25 @@ class LayerQuantizer:
             if round_ == 0 and not self.reach:
                 codebooks = adopt_outliers(unit, codes, codebooks, hessian)
             codebooks = self.team.agree(codebooks)
+        if coupling is None:
+            return self._polish(weight, codes, codebooks, hessian)
+        whole = Coded(codes, codebooks, sizes.clone())
+
+        def quantize(rows: Tensor, target: Tensor) -> Tensor:
+            unit = (target / sizes[rows]).nan_to_num(0, 0, 0)
+            codes = self._encode(unit, codebooks, hessian, self.widths[-1])
+            batch = self._polish(target, codes, codebooks, hessian)
+            whole.codes[rows], whole.scales[rows] = batch.codes, batch.scales
+            return batch.weight()
+
+        # Early rows have the most others left to make up for their error.
+        order = self.team.agree(sizes.flatten().argsort(descending=True, stable=True))
+        in_batches(weight, order, coupling, quantize)
+        return whole
+
+    def _polish(
+        self, weight: Tensor, codes: Tensor, codebooks: Tensor, hessian: Hessian
+    ) -> Coded:
         scales = _fit_scales(weight, codes, codebooks, hessian)
         unit = (weight / scales).nan_to_num(0, 0, 0)
         codes = self.team.by_rows(

@@ -42,6 +42,7 @@ class Original:
 
     def __init__(self, source: Source) -> None:
         skeleton = build_skeleton(Config.read(locate(source, weights=False)))
+        self.source = source
         self.prefix = find_blocks(skeleton)
         self.model: Any = load_without(source, self.prefix)
         self.blocks: Any = self.model.get_submodule(self.prefix)
@@ -56,8 +57,7 @@ class Original:
             if name in kept and not name.startswith(f"{self.prefix}.")
         }
         self._kept: set[int] = set()
-        _widen_tables_in_use(self.model)
-        _widen_the_rest(self.model)
+        widen_all_but_matrices(self.model)
 
     def outside_blocks(self) -> dict[str, Tensor]:
         """Return the embedding, the head and the like, in their stored dtype."""
@@ -82,6 +82,11 @@ class Original:
             yield block
         finally:
             block.load_state_dict(empty, assign=True)
+
+    def block_tensors(self) -> Iterator[dict[str, Tensor]]:
+        for index in range(len(self.blocks)):
+            with self.opened(index) as block:
+                yield block.state_dict()
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Let ``model`` be called."""
@@ -121,13 +126,14 @@ class Original:
                 del block.forward
 
 
-def _widen_tables_in_use(model: torch.nn.Module) -> None:
+def widen_all_but_matrices(model: torch.nn.Module) -> None:
     """Widen matrices as they are used: most CPUs are slow at 16 bits, and a copy is large."""
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
             module.__class__ = _WideningLinear
         elif isinstance(module, torch.nn.Embedding):
             module.register_forward_hook(lambda module, ids, out: out.float())
+    _widen_the_rest(model)
 
 
 def _widen_the_rest(model: torch.nn.Module) -> None:

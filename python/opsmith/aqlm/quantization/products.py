@@ -11,19 +11,26 @@ from opsmith._upstream.operators import onednn_linear
 # AVX2 alone, or on Intel's, MKL is the quicker.
 _HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
-_product = torch.nn.functional.linear if _HAS_ONLY_AVX2 or _IS_INTEL else onednn_linear
+_cpu_product = (
+    torch.nn.functional.linear if _HAS_ONLY_AVX2 or _IS_INTEL else onednn_linear
+)
 _STRIP_ROWS = 192
 
 
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """Return ``x @ weight.T``, on any device."""
+    return _cpu_product(x, weight) if x.is_cpu else x @ weight.T
+
+
 def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """Return ``x @ weight.T``. It is differentiable."""
+    """As :func:`product`, and differentiable."""
     out: Tensor = _Linear.apply(x, weight)  # type: ignore[no-untyped-call]
     return out
 
 
 def correlate(left: Tensor, right: Tensor) -> Tensor:
     """Return the sum, over tokens, of the outer products of their two vectors."""
-    return _product(left.flatten(0, -2).T, right.flatten(0, -2).T)
+    return product(left.flatten(0, -2).T, right.flatten(0, -2).T)
 
 
 def add_lower_triangle_(total: Tensor, x: Tensor) -> None:
@@ -46,12 +53,12 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight)
+        return product(x, weight)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
         return (
-            _product(gradient, weight.T) if ctx.needs_input_grad[0] else None,
+            product(gradient, weight.T) if ctx.needs_input_grad[0] else None,
             correlate(gradient, x) if ctx.needs_input_grad[1] else None,
         )

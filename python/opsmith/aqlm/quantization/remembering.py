@@ -16,13 +16,14 @@ from opsmith.system.paths import cache_dir
 
 # What is quicker than this is not worth a file.
 _LEAST_SECONDS = 10.0
+_SAMPLER = ("openings.py", "original.py", "sampling.py")
 
 
 def remembered(inputs: object, sample: Callable[[], Tensor], team: Team) -> Tensor:
     """Return the token ids that ``sample`` gives, which ``inputs`` and our code decide."""
-    code = [
-        file_digest(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))
-    ]
+    here = Path(__file__).parent
+    files = [*(here / name for name in _SAMPLER), *sorted(here.parent.glob("hub/*.py"))]
+    code = [file_digest(file) for file in files]
     versions = [importlib.metadata.version(name) for name in ("torch", "transformers")]
     file = (
         cache_dir() / "calibration" / f"{value_digest([inputs, code, versions])}.json"

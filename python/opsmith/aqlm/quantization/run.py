@@ -9,32 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opsmith.aqlm.hub import (
-    CheckpointError,
-    Scheme,
-    load_tokenizer,
-    locate,
-    write_checkpoint,
-)
+from opsmith.aqlm.hub import Scheme, load_tokenizer, locate
 from opsmith.aqlm.hub.config import Config
-from opsmith.aqlm.hub.embeddings import round_to_bytes_
 from opsmith.aqlm.hub.families import find_blocks, longest_text
 from opsmith.aqlm.hub.locating import Source
-from opsmith.aqlm.hub.merging import as_stored
 from opsmith.aqlm.hub.scheme import SchemeError
 from opsmith.aqlm.hub.skeleton import build_skeleton, linear_layers
 from opsmith.aqlm.hub.tokenizer import load_tokenizer_if_any
-from opsmith.aqlm.quantization.codebooks import generic_codebooks
-from opsmith.aqlm.quantization.effort import EFFORTS, Effort
-from opsmith.aqlm.quantization.layer import LayerQuantizer
+from opsmith.aqlm.quantization.effort import EFFORTS
+from opsmith.aqlm.quantization.job import Job
 from opsmith.aqlm.quantization.native import MAX_BOOKS, MAX_GROUP
 from opsmith.aqlm.quantization.original import Original
 from opsmith.aqlm.quantization.progress import Progress, Stage
-from opsmith.aqlm.quantization.remembering import remembered
-from opsmith.aqlm.quantization.sampling import sample_windows
-from opsmith.aqlm.quantization.survey import survey
+from opsmith.aqlm.quantization.room import needed_bytes, require_room, training_device
 from opsmith.aqlm.quantization.team import Team
-from opsmith.aqlm.quantization.walk import Walk
 from opsmith.aqlm.quantization.workspace import Workspace
 from opsmith.aqlm.text import read_text, token_windows
 from opsmith.errors import OpsmithError
@@ -49,11 +37,12 @@ _GIVEN_SHARE = 0.75
 def quantize(
     model: Source,
     out: Source,
-    scheme: str | Scheme = "4x8",
+    scheme: str | Scheme = "8x4",
     *,
     effort: str = "quick",
     calibration: str | os.PathLike[str] | None = None,
     seed: int = 0,
+    device: str | torch.device = "cpu",
     overwrite: bool = False,
     report: Callable[[Progress], None] = lambda progress: None,
 ) -> Path:
@@ -64,11 +53,13 @@ def quantize(
 
     :param model: A folder, or ``owner/model`` on the Hugging Face hub.
     :param out: The folder to write. It appears only once it is complete.
-    :param scheme: Codebooks × bits, as in ``"4x8"``. ``"8x4"`` has as many bits,
-        and runs faster with ``precision="fast"``.
-    :param effort: ``"quick"``, or ``"full"``, which also fine-tunes each block.
+    :param scheme: Codebooks × bits, for each eight weights. ``"8x4"`` is four bits a
+        weight, and ``"4x4"`` two. Those of 4-bit codes run fastest.
+    :param effort: ``"quick"``, or ``"full"``, which also fine-tunes the whole model.
     :param calibration: A text file, for up to three quarters of the calibration text.
         The model writes the rest itself.
+    :param device: Where ``"full"`` passes gradients through the model. The rest of the
+        work is done on the CPU.
     :param overwrite: Whether ``out`` may be an AQLM checkpoint, which is replaced.
     :param report: Called as the work advances.
     :returns: The checkpoint's folder.
@@ -82,38 +73,58 @@ def quantize(
     team.lead(workspace.check_destination)
     text = None if calibration is None else read_text(calibration)
     config = Config.read(locate(model, weights=False))
-    _check_fit(config, scheme)
+    skeleton, work = build_skeleton(config), EFFORTS[effort]
+    _check_fit(skeleton, scheme)
     length = min(_WINDOW_TOKENS, longest_text(config.architecture()))
-    shape = (max(EFFORTS[effort].windows, team.size), length)
-    given = torch.empty(0, length, dtype=torch.long)
-    if text is not None:
-        most = round(_GIVEN_SHARE * shape[0])
-        given = token_windows(load_tokenizer(model), text, length, most, spread=True)
+    device = training_device(device)
+    if work.tuning_windows:
+        weight_bytes = (config.architecture().dtype or torch.float32).itemsize
+        require_room(needed_bytes(skeleton, scheme, length, weight_bytes), device)
+    elif device.type != "cpu":
+        raise OpsmithError(
+            f"Only --effort full uses {device}. {effort} runs on the CPU."
+        )
+
+    def given(most: float) -> Tensor:
+        if text is None or not most:
+            return torch.empty(0, length, dtype=torch.long)
+        return token_windows(
+            load_tokenizer(model), text, length, round(most), spread=True
+        )
+
+    count = max(work.windows, team.size)
+    calibrating = given(_GIVEN_SHARE * count)
+    tuning = given(_GIVEN_SHARE * work.tuning_windows)
     tokenizer = load_tokenizer_if_any(model)
     source, original = locate(model), Original(model)
-    job = {"scheme": str(scheme), "effort": effort, "seed": seed}
-    prints = team.lead(lambda: _fingerprints(source, given))
-    run = _Run(original, workspace, team, seed, report)
+    settings = {"scheme": str(scheme), "effort": effort, "seed": seed}
+    prints = team.lead(lambda: _fingerprints(source, calibrating, tuning))
+    job = Job(original, workspace, team, seed, device, report)
     try:
-        team.lead(lambda: workspace.claim(job | prints))
+        team.lead(lambda: workspace.claim(settings | prints))
         # The tokenizer's and generation's files decide the text too.
         writer = [
             prints["model"],
             _digests(source, "*.json", "*.jinja", "*.model", "*.txt"),
         ]
-        sampled = run.sample(tokenizer, (shape[0] - len(given), length), writer)
-        run.quantize(torch.cat([given, sampled]), scheme, EFFORTS[effort])
+        shape = (count - len(calibrating), length)
+        sampled = job.sample("calibration", tokenizer, shape, writer)
+        job.quantize(torch.cat([calibrating, sampled]), scheme, work)
+        tuned = {}
+        if work.tuning_windows:
+            shape = (work.tuning_windows - len(tuning) - len(sampled), length)
+            more = job.sample("tuning-text", tokenizer, shape, writer)
+            tuned = job.tune(torch.cat([tuning, sampled, more]))
         Stage(report, "writing", 1)
-        write = functools.partial(run.write, source=source, scheme=scheme)
+        write = functools.partial(job.write, source=source, scheme=scheme, tuned=tuned)
         team.lead(lambda: workspace.publish(write))
     finally:
         workspace.release()
     return workspace.out
 
 
-def _check_fit(config: Config, scheme: Scheme) -> None:
+def _check_fit(skeleton: Any, scheme: Scheme) -> None:
     """Refuse before anything large is downloaded."""
-    skeleton = build_skeleton(config)
     blocks = skeleton.get_submodule(find_blocks(skeleton))
     if scheme.out_group != 1 or scheme.books > MAX_BOOKS or scheme.in_group > MAX_GROUP:
         raise SchemeError(
@@ -130,94 +141,10 @@ def _digests(source: Path, *patterns: str) -> list[str | None]:
     ]
 
 
-def _fingerprints(source: Path, given: Tensor) -> dict[str, Any]:
+def _fingerprints(source: Path, given: Tensor, tuning: Tensor) -> dict[str, Any]:
     files = sorted([*source.glob("*.safetensors"), source / "config.json"])
     return {
         "model": value_digest([file_digest(file) for file in files]),
         "calibration": value_digest(given.tolist()),
+        "text to tune on": value_digest(tuning.tolist()),
     }
-
-
-class _Run:
-    def __init__(
-        self,
-        original: Original,
-        workspace: Workspace,
-        team: Team,
-        seed: int,
-        report: Callable[[Progress], None],
-    ) -> None:
-        self.original, self.workspace, self.team = original, workspace, team
-        self.seed, self.report = seed, report
-        # On the exporter's grid, so that the checkpoint and its .pte are one model.
-        model = original.model
-        tables = (model.get_input_embeddings(), model.get_output_embeddings())
-        for table in {module.weight for module in tables}:
-            round_to_bytes_(table)
-        self.plans = team.lead(lambda: survey(original))
-
-    def sample(self, tokenizer: Any, shape: tuple[int, int], writer: object) -> Tensor:
-        if saved := self._load("calibration"):
-            return saved["windows"]
-        stage = Stage(self.report, "sampling", shape[0] * shape[1])
-        sample = functools.partial(
-            sample_windows,
-            self.original,
-            tokenizer,
-            shape,
-            self._generator("calibration"),
-            self.team,
-            lambda share: stage.reach(round(share * shape[0] * shape[1])),
-        )
-        windows = remembered([writer, shape, self.seed], sample, self.team)
-        self._save("calibration", {"windows": windows})
-        return windows
-
-    def quantize(self, windows: Tensor, scheme: Scheme, effort: Effort) -> None:
-        """Leave every block's tensors in the workspace."""
-        team, count = self.team, len(self.plans)
-        start = team.agree(generic_codebooks(scheme, self._generator("codebooks")))
-        mine = windows[team.rank :: team.size]
-        quantizer = LayerQuantizer.starting_from(start, effort, team)
-        walk = Walk.begin(self.original, mine, quantizer, effort.epochs)
-
-        done = 0
-        while done < count and self._load(f"block-{done}"):
-            done += 1
-        if 0 < done < count:
-            stage = Stage(self.report, "resuming", done)
-            for index in range(done):
-                walk.replay(index, team.lead(functools.partial(self._finished, index)))
-                stage.reach(index + 1)
-        stage = Stage(self.report, "quantizing", count, done)
-        for index in range(done, count):
-            name = f"block-{index}"
-            self._save(name, walk.work(index, self.plans[index], self._generator(name)))
-            stage.reach(index + 1, walk.error())
-
-    def write(self, folder: Path, source: Path, scheme: Scheme) -> None:
-        tensors, stored_scheme = as_stored(self.original.outside_blocks(), scheme)
-        for index in range(len(self.plans)):
-            block, _ = as_stored(self._finished(index), scheme)
-            prefix = f"{self.original.prefix}.{index}"
-            tensors |= {f"{prefix}.{name}": tensor for name, tensor in block.items()}
-        write_checkpoint(folder, source, tensors, stored_scheme)
-
-    def _finished(self, index: int) -> dict[str, Tensor]:
-        if tensors := self.workspace.load(f"block-{index}"):
-            return tensors
-        raise CheckpointError(
-            f"Block {index} has gone from {self.workspace.folder}. Repeat the command."
-        )
-
-    def _generator(self, purpose: str) -> torch.Generator:
-        """Each step has its own stream of numbers, so a resumed run draws the same."""
-        return torch.Generator().manual_seed(
-            int(value_digest([self.seed, purpose]), 16)
-        )
-
-    def _load(self, name: str) -> dict[str, Tensor] | None:
-        return self.team.lead(lambda: self.workspace.load(name))
-
-    def _save(self, name: str, tensors: dict[str, Tensor]) -> None:
-        self.team.lead(lambda: self.workspace.save(name, tensors))

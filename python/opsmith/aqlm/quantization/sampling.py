@@ -13,7 +13,7 @@ from torch import Tensor
 
 from opsmith.aqlm.hub.errors import blaming
 from opsmith.aqlm.hub.families import end_tokens
-from opsmith.aqlm.quantization.openings import PROSE, REQUESTS
+from opsmith.aqlm.quantization.openings import FORMATTED, PROSE, REQUESTS
 from opsmith.aqlm.quantization.original import Original
 from opsmith.aqlm.quantization.team import Team
 
@@ -22,7 +22,6 @@ _SAMPLE_TOKENS = 128
 # The KV cache may take this much, or a share of what the model's files do.
 _CACHE_BYTES, _CACHE_SHARE = 600e6, 0.5
 _LEAST_BATCH = 8
-_CHAT_EVERY = 4
 
 
 def sample_windows(
@@ -40,10 +39,10 @@ def sample_windows(
     # Drawn ahead, so that a sample does not depend on who computes it.
     chances = torch.rand(count, length, generator=generator)
     vocabulary = config.vocab_size
-    openings = [] if tokenizer is None else _openings(tokenizer)
-    openings = [ids for ids in openings if ids and max(ids) < vocabulary]
-    if not openings:
-        openings = torch.randint(vocabulary, (count, 1), generator=generator).tolist()
+    # A random token leads to whatever else the model has read.
+    strays = torch.randint(vocabulary, (count, 1), generator=generator).tolist()
+    openings = [] if tokenizer is None else _openings(tokenizer, strays)
+    openings = [ids for ids in openings if ids and max(ids) < vocabulary] or strays
     ends = end_tokens(model, tokenizer)
     room = max(_CACHE_BYTES, _CACHE_SHARE * original.file_bytes)
     cache_bytes = 8 * _key_width(config) * len(original.blocks) * length
@@ -69,25 +68,44 @@ def sample_windows(
     return samples.flatten()[: math.prod(shape)].view(shape)
 
 
+def draw(probabilities: Tensor, chances: Tensor) -> Tensor:
+    """Return the token that each row's number between 0 and 1 picks."""
+    totals = probabilities.cumsum(1)
+    picks = torch.searchsorted(totals, chances * totals[:, -1:])
+    return picks.clamp(max=totals.shape[1] - 1)
+
+
 def _key_width(config: Any) -> int:
     heads = getattr(config, "num_attention_heads", 1)
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
     return int(size * (getattr(config, "num_key_value_heads", None) or heads))
 
 
-def _openings(tokenizer: Any) -> list[list[int]]:
-    openings = []
-    requests = itertools.cycle(REQUESTS if tokenizer.chat_template else ())
-    for index, text in enumerate(PROSE * 2, 1):
-        openings.append(tokenizer.encode(text))
-        if index % _CHAT_EVERY == 0 and (request := next(requests, None)):
-            chat = [{"role": "user", "content": request}]
-            with blaming("The model's chat template fails on one message"):
-                turn = tokenizer.apply_chat_template(
-                    chat, add_generation_prompt=True, tokenize=False
-                )
-            openings.append(tokenizer.encode(turn, add_special_tokens=False))
-    return openings
+def _openings(tokenizer: Any, strays: list[list[int]]) -> list[list[int]]:
+    """Mix the kinds, so that even a short text has them all."""
+    prose, formatted = (
+        map(tokenizer.encode, itertools.cycle(k)) for k in (PROSE, FORMATTED)
+    )
+    first = tokenizer.encode("")
+    stray = (first + ids for ids in strays)
+    chat = itertools.cycle([_request(tokenizer, text) for text in REQUESTS])
+    turns = zip(
+        prose, formatted, chat, prose, formatted, stray, formatted, strict=False
+    )
+    return [*itertools.chain.from_iterable(turns)]
+
+
+def _request(tokenizer: Any, text: str) -> list[int]:
+    if not tokenizer.chat_template:
+        return []
+    with blaming("The model's chat template fails on one message"):
+        turn = tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            add_generation_prompt=True,
+            tokenize=False,
+        )
+    ids: list[int] = tokenizer.encode(turn, add_special_tokens=False)
+    return ids
 
 
 def _continue(
@@ -106,7 +124,5 @@ def _continue(
         column = torch.tensor(tokens)
         out = model(column[:, None], cache=cache, use_cache=True)
         cache = out.cache
-        totals = out.logits[:, -1].softmax(1).cumsum(1)
-        picks = torch.searchsorted(totals, chance[:, None] * totals[:, -1:])
-        drawn = picks.flatten().clamp(max=totals.shape[1] - 1).tolist()
+        drawn = draw(out.logits[:, -1].softmax(1), chance[:, None]).flatten().tolist()
         yield column

@@ -6,13 +6,14 @@ for the errors before it rather than adding to them.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from opsmith.aqlm.quantization.block import Block, Projection, by_window
 from opsmith.aqlm.quantization.encoding import Hessian
+from opsmith.aqlm.quantization.fisher import Sensitivity
 from opsmith.aqlm.quantization.layer import LayerQuantizer
 from opsmith.aqlm.quantization.moments import Moments, corrected
 from opsmith.aqlm.quantization.survey import OUTPUT, Step
@@ -37,6 +38,7 @@ def quantize_block(
     plan: Sequence[Step],
     streams: Streams,
     quantize: LayerQuantizer,
+    fisher: Mapping[str, Tensor],
 ) -> Tensor:
     """Turn ``student``, a copy of ``teacher``, into codes. Return the teacher's output."""
     goal = by_window(teacher, streams.original)
@@ -48,6 +50,9 @@ def quantize_block(
             for window in zip(*windows, strict=True)
         )
         weights, matrix = _targets(readers, step, Moments.collect(pairs, quantize.team))
+        sensitivities = [Sensitivity.of(fisher[n]) for n in step.readers if fisher]
+        for weight, sensitivity in zip(weights, sensitivities, strict=False):
+            weight *= sensitivity.rows
         if step.feeder:
             rows = step.feeder.rows
             factors = quantize.column_factors(weights, matrix, rows - rows.min())
@@ -57,7 +62,10 @@ def quantize_block(
             )
             weights = [weight * factors for weight in weights]
             matrix /= factors.outer(factors)
-        coded = quantize.together(weights, Hessian(matrix, quantize.group))
+        couplings = [s.coupling for s in sensitivities if s.coupling is not None]
+        coded = quantize.together(weights, Hessian(matrix, quantize.group), couplings)
+        for each, sensitivity in zip(coded, sensitivities, strict=False):
+            each.scales = each.scales / sensitivity.rows
         for reader, each in zip(readers, coded, strict=True):
             reader.become(each)
     return goal

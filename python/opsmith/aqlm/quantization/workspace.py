@@ -15,9 +15,10 @@ from opsmith.aqlm.hub.config import Config
 from opsmith.aqlm.hub.errors import blaming
 
 #: The version of what a workspace holds.
-FORMAT = 1
+FORMAT = 2
 
 _JOB = "job.json"
+_OPTIONS = ("scheme", "effort", "seed")
 _LOCK = "lock"
 _NEW, _OLD = "new", "old"
 _CHECKPOINT_FILES = (
@@ -82,11 +83,18 @@ class Workspace:
                 with _replacing(record) as draft:
                     files.write_json(draft, job)
         earlier = files.read_json(record)
+        # Format 1 had no text to fine-tune on. All that it saved still serves.
+        if earlier.get("format") == 1:
+            earlier = job | earlier | {"format": FORMAT}
         if changed := [key for key in job if earlier.get(key) != job[key]]:
+            key = changed[0]
+            option = f" (--{key} {earlier.get(key)})" if key in _OPTIONS else ""
             raise CheckpointError(
-                f"{self.folder} holds unfinished work with another {changed[0]}. Repeat "
+                f"{self.folder} holds unfinished work with another {key}{option}. Repeat "
                 "the earlier command to finish it, or delete that folder."
             )
+        with blaming(f"{record} cannot be written"), _replacing(record) as draft:
+            files.write_json(draft, job)
 
     def release(self) -> None:
         self._lock.release()
@@ -100,6 +108,13 @@ class Workspace:
             return load((self.folder / f"{name}.safetensors").read_bytes())
         except (OSError, SafetensorError):
             return None
+
+    def require(self, name: str) -> dict[str, Tensor]:
+        if tensors := self.load(name):
+            return tensors
+        raise CheckpointError(
+            f"{name} has gone from {self.folder}. Repeat the command."
+        )
 
     def save(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         from safetensors.torch import save

@@ -3,15 +3,12 @@
 Its rows repeat, and so must its results. So the reference sees only the first few.
 """
 
-import contextlib
 import math
 import mmap
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
 import torch
 from filelock import FileLock
 
@@ -26,6 +23,7 @@ from opsmith.check.search.points import Point
 from opsmith.check.search.searching import Search
 from opsmith.check.search.surveying import repeats_along
 from opsmith.check.variations.call import Call
+from opsmith.system.memory import free_bytes
 from opsmith.system.paths import cache_dir
 
 _ELEMENTS = 1 << 31
@@ -34,7 +32,6 @@ _BLOCK_ELEMENTS = 1 << 22
 _WIDE, _ROWS = 67, 3
 # So that the call ends within a minute or two.
 _MAX_STEPS_OF_AN_ELEMENT = 100
-_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 _SCRIPT = """
 args, kwargs, places, times = data
 grow = lambda place, t: t.repeat(times, *[1] * (t.dim() - 1)) if place in places else t
@@ -74,7 +71,7 @@ def run(subject: Subject) -> str:
         raise DoesNotApply("it is too slow, or its rows are not independent")
     # Two at once would each count on the same memory.
     with FileLock(cache_dir() / "checks" / "huge.lock"):
-        room = _memory_to_spare()
+        room = free_bytes() // 2
         plan = next((plan for plan in plans if plan.bytes_written <= room), None)
         if not plan:
             least = min(plan.bytes_written for plan in plans) / 1e9
@@ -161,12 +158,3 @@ def _unlike_the_first(actual: Outputs, times: int) -> Iterator[tuple[int, Output
                 errors = (some.double() - copy[0]).abs().nan_to_num(torch.inf)
                 worst = start + int(errors.flatten(1).amax(1).argmax())
                 yield worst, {name: each[worst] for name, each in copies.items()}
-
-
-def _memory_to_spare() -> int:
-    """Half of what is free. A container may allow less than the machine has."""
-    limits = [psutil.virtual_memory().available]
-    for name in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return int(min(limits)) // 2

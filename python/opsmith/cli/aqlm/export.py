@@ -14,8 +14,8 @@ from opsmith.cli.status import refusing_bad_input
     # Export with a context of 512 tokens.
     opsmith aqlm export smol smol.pte --context 512
 
-    # Export for ExecuTorch's LLM runner, with the faster kernels.
-    opsmith aqlm export smol smol.pte --precision fast --llm-runner
+    # Export for ExecuTorch's LLM runner.
+    opsmith aqlm export smol smol.pte --llm-runner
     """,
 )
 @click.argument("checkpoint", metavar="DIR")
@@ -28,9 +28,10 @@ from opsmith.cli.status import refusing_bad_input
 @click.option(
     "--precision",
     type=click.Choice(["exact", "fast"]),
-    default="exact",
+    default="fast",
     show_default=True,
-    help="fast allows each layer an error of 1.5%, for more tokens a second. Use it with Kx4.",
+    help="fast allows each layer an error of 1.5%, and unlikely tokens rougher logits. "
+    "exact is several times slower.",
 )
 @click.option(
     "--embedding-bits",

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 _LABELS = {
     "sampling": "Writing calibration text, token",
+    "measuring": "Measuring what matters, window",
     "resuming": "Resuming, block",
     "quantizing": "Quantizing, block",
+    "tuning": "Fine-tuning, window",
 }
 _LINES_A_STAGE = 6
 
@@ -33,12 +35,14 @@ def showing_progress(shown: bool) -> Iterator[Callable[["Progress"], None]]:
                 task, description=_describe(p), completed=p.done, total=p.total
             )
     else:
-        marks: set[tuple[str, int]] = set()
+        marks: set[int] = set()
 
         def log(progress: "Progress") -> None:
-            mark = (progress.stage, _LINES_A_STAGE * progress.done // progress.total)
-            # The first estimate is worth a line of its own.
-            if progress.seconds_left is not None and mark not in marks:
+            mark = _LINES_A_STAGE * progress.done // progress.total
+            # A stage starts with no estimate, and the first is worth a line of its own.
+            if progress.seconds_left is None:
+                marks.clear()
+            elif mark not in marks:
                 marks.add(mark)
                 click.echo(_describe(progress), err=True)
 
@@ -51,6 +55,8 @@ def _describe(progress: "Progress") -> str:
     text = f"{_LABELS[progress.stage]} {progress.done} of {progress.total}"
     if progress.error is not None:
         text += f", error {progress.error:.1%}"
+    if progress.divergence is not None:
+        text += f", divergence {progress.divergence:.3f}"
     if progress.seconds_left:
         minutes, seconds = divmod(round(progress.seconds_left), 60)
         text += f", about {minutes}:{seconds:02} left"

@@ -14,7 +14,7 @@ from opsmith.cli.status import refusing_bad_input
     cls=Command,
     examples="""
     # Quantize a model from the Hugging Face hub to 4 bits a weight.
-    opsmith aqlm quantize HuggingFaceTB/SmolLM2-135M-Instruct smol --scheme 8x4
+    opsmith aqlm quantize HuggingFaceTB/SmolLM2-135M-Instruct smol
 
     # Work harder on a local model, with calibration text of your own.
     opsmith aqlm quantize my_model out --effort full --calibration notes.txt
@@ -27,23 +27,29 @@ from opsmith.cli.status import refusing_bad_input
 @click.argument("out")
 @click.option(
     "--scheme",
-    default="4x8",
+    default="8x4",
     show_default=True,
-    help="Codebooks x bits, for each 8 weights: 4x8 and 8x4 are 4 bits a weight, "
-    "and 2x8 and 4x4 are 2. Those of 4-bit codes run fastest.",
+    help="Codebooks x bits, for each 8 weights: 8x4 and 4x8 are 4 bits a weight, "
+    "and 4x4 and 2x8 are 2. Those of 4-bit codes run fastest.",
 )
 @click.option(
     "--effort",
     type=click.Choice(["quick", "full"]),
     default="quick",
     show_default=True,
-    help="full reads more text, searches wider and fine-tunes each block.",
+    help="full reads more text, searches wider and fine-tunes the whole model.",
 )
 @click.option(
     "--calibration",
     metavar="FILE",
     type=click.Path(path_type=Path),
     help="Text like what the model will read. Without it, the model writes its own.",
+)
+@click.option(
+    "--device",
+    default="cpu",
+    show_default=True,
+    help="Where --effort full passes gradients through the model, such as cuda.",
 )
 @click.option("--seed", default=0, show_default=True, help="Fixes every random choice.")
 @click.option("--overwrite", is_flag=True, help="Replace a checkpoint that is in OUT.")
@@ -53,6 +59,7 @@ def quantize(
     scheme: str,
     effort: str,
     calibration: Path | None,
+    device: str,
     seed: int,
     overwrite: bool,
 ) -> None:
@@ -75,6 +82,7 @@ def quantize(
             effort=effort,
             calibration=calibration,
             seed=seed,
+            device=device,
             overwrite=overwrite,
             report=report,
         )

@@ -1,4 +1,4 @@
-"""ExecuTorch's LLM runner beside our generator, the 16-bit cache, and an export at 8B."""
+"""The LLM runner beside our generator, what rougher heads and caches cost, and an 8B export."""
 
 import argparse
 import math
@@ -14,11 +14,14 @@ from pydoc_data.topics import topics
 import generation_peers as peers
 import torch
 from costs import cost_of
+from executorch.exir import EdgeCompileConfig, to_edge
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+from executorch.runtime import Runtime
 
 from opsmith._upstream.log import silence_upstream
-from opsmith.aqlm import load_executorch_kernels
+from opsmith.aqlm import load, load_executorch_kernels
 from opsmith.aqlm.deployment import Program, build_generator, export
+from opsmith.aqlm.deployment.decoder import Decoder
 from opsmith.aqlm.deployment.exporting import tokenizer_file
 from opsmith.aqlm.hub import Scheme, load_tokenizer
 from opsmith.aqlm.quantization import quantize
@@ -26,10 +29,11 @@ from opsmith.aqlm.text import token_windows
 
 PROMPT, STEPS, ROUNDS = "Once upon a time there was a", 64, 25
 CONTEXT = 2048
+TEMPERATURES = (0.8, 1.0, 1.5)
 
 
 def runner_over_generator(checkpoint: Path, folder: Path) -> str:
-    file = export(checkpoint, folder / "runner.pte", precision="fast", llm_runner=True)
+    file = export(checkpoint, folder / "runner.pte", llm_runner=True)
     runner = TextLLMRunner(str(file), str(tokenizer_file(file)))
     greedy = GenerationConfig(echo=False, temperature=0, max_new_tokens=STEPS)
     ids = map(str, load_tokenizer(checkpoint).encode(PROMPT))
@@ -49,12 +53,46 @@ def runner_over_generator(checkpoint: Path, folder: Path) -> str:
     )
 
 
+@torch.no_grad()
+def loss_of_screening(checkpoint: Path) -> str:
+    """Both heads get the same hidden states, at each token of Python's reference."""
+    model = load(checkpoint, precision="fast")
+    decoder = Decoder(model, CONTEXT)
+    decoder.screen_head()
+    text = "\n".join(topics.values())
+    ids = token_windows(load_tokenizer(checkpoint), text, 512, 4, spread=True)
+    hidden = model.model(ids).last_hidden_state[:, :-1].flatten(0, 1)
+    exported = torch.export.export(decoder.head, (hidden[0],))
+    edge = to_edge(exported, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+    program = Runtime.get().load_program(edge.to_executorch().buffer)
+    head = program.load_method("forward")
+    found = torch.stack([head.execute([x])[0].clone() for x in hidden])
+    exact = model.lm_head(hidden)
+    divergences = []
+    for temperature in TEMPERATURES:
+        ours, wanted = ((each / temperature).log_softmax(1) for each in (found, exact))
+        divergence = (wanted.exp() * (wanted - ours)).sum(1).mean()
+        divergences.append(f"{divergence:.4f} at {temperature}")
+    losses = [
+        torch.nn.functional.cross_entropy(each, ids[:, 1:].flatten())
+        for each in (found, exact)
+    ]
+    return (
+        f"The screened head reads {((found - exact).abs() < 1e-4).float().mean():.1%} of "
+        f"its rows whole, and gives {math.exp(losses[0] - losses[1]):.4f} times the "
+        f"perplexity and the same likeliest token at "
+        f"{(found.argmax(1) == exact.argmax(1)).sum()} of {len(found)} places. "
+        f"By temperature, its KL divergence is {', '.join(divergences)}"
+    )
+
+
 def loss_of_16_bits(checkpoint: Path, folder: Path) -> str:
     text = "\n".join(topics.values())
     ids = token_windows(load_tokenizer(checkpoint), text, CONTEXT, 1)[0]
     logits = {}
     for bits in (32, 16):
-        program = Program(export(checkpoint, folder / f"{bits}.pte", cache_bits=bits))
+        file = folder / f"{bits}.pte"
+        program = Program(export(checkpoint, file, precision="exact", cache_bits=bits))
         pieces = enumerate(ids[:-8].split(8))
         logits[bits] = torch.stack([program.feed(p.tolist(), 8 * n) for n, p in pieces])
     wide, narrow = (
@@ -93,9 +131,10 @@ if __name__ == "__main__":
     load_executorch_kernels()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        small = arguments.checkpoint or quantize(peers.SMALL, scratch / "small", "8x4")
+        small = arguments.checkpoint or quantize(peers.SMALL, scratch / "small")
         found = [
             runner_over_generator(small, scratch),
+            loss_of_screening(small),
             loss_of_16_bits(small, scratch),
             eight_billion(scratch),
         ]

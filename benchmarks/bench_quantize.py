@@ -1,7 +1,7 @@
 """What quantizing SmolLM2-135M-Instruct costs in perplexity, and how long it takes.
 
 Set WIKITEXT to a copy of WikiText-2's validation text. Its second half calibrates, and
-its first is measured. Arguments such as 4x8:quick or 2x8:full:default choose the cases.
+its first is measured. Arguments such as 8x4:quick or 2x8:full:default choose the cases.
 """
 
 import argparse
@@ -21,22 +21,9 @@ from opsmith.aqlm.quantization import quantize
 from opsmith.aqlm.text import read_text, token_windows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CASES = (
-    *("8x4:quick", "4x8:quick", "4x8:quick:default"),
-    *("4x8:full", "3x8:full", "2x8:full", "4x4:full"),
-)
+CASES = ("8x4:quick", "8x4:quick:default", "4x4:quick", "4x4:full")
 QUESTION = "Why is the sky blue?"
 WINDOWS, TOKENS = 16, 512
-
-
-def round_to_nearest_(model: torch.nn.Module) -> None:
-    """Four bits, with a 16-bit scale and offset for each 32 weights: five bits in all."""
-    for layer in model.get_submodule("model.layers").modules():
-        if isinstance(layer, torch.nn.Linear):
-            groups = layer.weight.detach().view(-1, 32)
-            low, high = groups.aminmax(dim=1, keepdim=True)
-            scale = (high - low) / 15
-            groups.copy_(((groups - low) / scale).round() * scale + low)
 
 
 def split_texts(text: str, folder: Path) -> tuple[Path, list[torch.Tensor]]:
@@ -52,10 +39,10 @@ def split_texts(text: str, folder: Path) -> tuple[Path, list[torch.Tensor]]:
     return calibration, held_out
 
 
-def quantize_case(case: str, out: Path, calibration: Path) -> None:
+def quantize_case(case: str, out: Path, calibration: Path, model: str = MODEL) -> None:
     scheme, effort, *default = case.split(":")
     quantize(
-        MODEL, out, scheme, effort=effort, calibration=None if default else calibration
+        model, out, scheme, effort=effort, calibration=None if default else calibration
     )
 
 
@@ -72,8 +59,6 @@ def main(text: str, cases: list[str], folder: Path) -> None:
     print(f"{torch.get_num_threads()} threads\n")
     print("| Case | Bits | WikiText-2 | Python's reference | Minutes | CPU minutes |")
     print("|---|--:|--:|--:|--:|--:|")
-    round_to_nearest_(dense)
-    print(f"| 4-bit round to nearest | 5.00 | {ratios(dense)} | | |", flush=True)
     answers = []
     for case in cases:
         out = folder / case.replace(":", "-")

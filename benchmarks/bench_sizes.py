@@ -9,14 +9,15 @@ import argparse
 import itertools
 import json
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import racing
 import torch
-from bench_generation import PROMPT, STEPS, speeds
 from bench_quantize import TOKENS, split_texts
 from costs import Cost, cost_of
 
@@ -98,7 +99,7 @@ def measure(case: str, text: str, folder: Path) -> Measured:
     )
     program = Path(f"{checkpoint}.pte")
     if not program.exists():
-        export(checkpoint, program, precision="fast")
+        export(checkpoint, program)
     return Measured(program, score, original_perplexity(case, text, folder), cost)
 
 
@@ -128,13 +129,14 @@ def main(text: str, cases: list[str], folder: Path) -> None:
         chat = Chat(programs[case], system=SYSTEM.get(model_of(case)))
         print(f"{case}: {''.join(chat.reply(question, 48))!r}", flush=True)
     # Any ids take the same time, and these are in every vocabulary.
-    rates = speeds(programs, torch.arange(PROMPT + STEPS), rounds=5)
+    feeds = {case: racing.program(file) for case, file in programs.items()}
+    rates = racing.race(feeds, torch.arange(racing.PROMPT + racing.STEPS), rounds=5)
     print(
         "\n| Case | MB | Perplexity | Tokens/s | CPU minutes | µs a weight | Peak GB |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
     for case in cases:
-        print(row(case, found[case], rates[case][1]))
+        print(row(case, found[case], statistics.median(rates[case][1])))
 
 
 if __name__ == "__main__":

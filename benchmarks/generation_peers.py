@@ -85,12 +85,12 @@ def random_model(sizes: dict[str, int]) -> Any:
     return model
 
 
-def quantize_for_xnnpack_(model: Any, *, hqq: bool = True) -> None:
+def quantize_for_xnnpack_(model: Any) -> None:
     """8da4w in groups of 32, with HQQ's scales, as ExecuTorch's LLM export has it."""
     config = Int8DynamicActivationIntxWeightConfig(
         torch.int4,
         PerGroup(32),
-        intx_choose_qparams_algorithm="hqq_scale_only" if hqq else "affine",
+        intx_choose_qparams_algorithm="hqq_scale_only",
     )
     for layer in linear_layers(model).values():
         quantize_(layer, config)

@@ -44,8 +44,8 @@ extern "C" const char* _mlir_ciface_aqlm_linear(Floats* x, Bytes* codes,
 
   std::unique_ptr<float[]> scratch(new (std::nothrow) float[plan.scratch_floats()]);
   if (!scratch) return "there is no memory for scratch";
-  aqlm::run_workers(plan, 0, plan.workers, scratch.get(), out->view().data);
-  aqlm::finish_workers(plan, scratch.get(), out->view().data);
+  aqlm::run(plan, scratch.get(), out->view().data,
+            [](int64_t count, const auto& work) { work(0, count); });
   ++calls;
   return nullptr;
 }

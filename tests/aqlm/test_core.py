@@ -12,12 +12,14 @@ from opsmith.build import build_project
 pytestmark = pytest.mark.slow
 
 FLOAT_KERNELS = {"batch lookup", "gather", "halves", "lookup", "panels", "transposed"}
+ROUNDING_KERNELS = {"shuffle", "nibbles", "integers", "redone"}
 KERNELS = {
     "portable": FLOAT_KERNELS,
     "neon": FLOAT_KERNELS | {"shuffle", "nibbles"},
-    "avx2": FLOAT_KERNELS | {"shuffle", "nibbles"},
-    # At the sweep's sizes planes displace both kinds of lookup, which avx2 shares.
-    "avx512": FLOAT_KERNELS - {"lookup", "batch lookup"} | {"planes", "nibbles"},
+    **dict.fromkeys(("dotprod", "i8mm", "avx2"), FLOAT_KERNELS | ROUNDING_KERNELS),
+    # At the sweep's sizes planes displace shuffles and lookups, which avx2 shares.
+    "avx512": (FLOAT_KERNELS | ROUNDING_KERNELS | {"planes"})
+    - {"shuffle", "lookup", "batch lookup"},
 }
 ARM = ("program:aarch64-linux-gnu-g++", "program:qemu-aarch64")
 
@@ -45,7 +47,9 @@ def check_instruction_sets(*command, cases, names=None):
 
 def test_no_access_is_out_of_bounds_and_no_behaviour_undefined():
     flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-    check_instruction_sets(build_sweep(flags), cases=200)
+    sweep = build_sweep(flags)
+    check_instruction_sets(sweep, cases=200)
+    assert kernels_checked(sweep.with_name("heads")) == {"heads"}
 
 
 def test_workers_do_not_race():
@@ -65,9 +69,17 @@ def test_neon_matches_the_definition(require, pytestconfig):
     if pytestconfig.getoption("clang"):
         toolchain = ROOT / "tests/clang/aarch64-linux.cmake"
     sweep = build_sweep(CMAKE_TOOLCHAIN_FILE=toolchain)
-    command = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", sweep)
-    check_instruction_sets(*command, cases=120, names=["neon", "portable"])
-    assert "choose 'neon' or 'portable'" in run(*command, 1, "avx2").stdout
+    qemu = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu")
+    names = ["i8mm", "dotprod", "neon", "portable"]
+    check_instruction_sets(*qemu, "max", sweep, cases=90, names=names)
+    for cpu, first in {"max": 0, "cortex-a76": 1, "cortex-a53": 2}.items():
+        choices = " or ".join(map(repr, names[first:]))
+        assert f"choose {choices}" in run(*qemu, cpu, sweep, 1, "avx2").stdout
+    # These stop at an instruction that they lack.
+    for cpu, has_product in {"cortex-a76": True, "cortex-a53": False}.items():
+        used = kernels_checked(*qemu, cpu, sweep, 5, "")
+        assert bool(used & {"integers", "redone"}) == has_product
+        assert kernels_checked(*qemu, cpu, sweep.with_name("heads")) == {"heads"}
 
 
 def test_an_older_x86_cpu_takes_the_portable_kernels(require):
@@ -77,6 +89,7 @@ def test_an_older_x86_cpu_takes_the_portable_kernels(require):
         ("qemu-x86_64", "-cpu", cpu, sweep) for cpu in ("Nehalem", "max,-f16c")
     )
     assert kernels_checked(*oldest, 90, "") == FLOAT_KERNELS
+    assert kernels_checked(*oldest[:-1], sweep.with_name("heads")) == {"heads"}
     # The same code runs there, so only the choice is in question.
     assert kernels_checked(*without_f16c, 3, "") <= FLOAT_KERNELS
     for command in (oldest, without_f16c):

@@ -159,6 +159,20 @@ def test_every_step_lowers_the_outputs_error(codebooks):
     assert after.sum() < 0.7 * before.sum()
 
 
+def test_rows_make_up_for_each_other_where_their_errors_add_up(codebooks):
+    weight, hessian = torch.randn(192, 64), correlated(64)
+    directions = torch.randn(192, 8)
+    coupling = directions @ directions.T + torch.eye(192)
+    quantize = LayerQuantizer(codebooks, (2, 8), Team())
+
+    def harm(coded):
+        error = weight - coded.weight()
+        return (coupling @ error @ hessian.matrix * error).sum()
+
+    alone = harm(quantize(weight, hessian))
+    assert harm(quantize(weight, hessian, coupling)) < alone / 2
+
+
 def test_a_lone_huge_weight_and_a_row_of_zeros_survive(codebooks):
     weight = torch.randn(200, 256)
     weight[3, 17], weight[4] = 60, 0

@@ -107,7 +107,8 @@ def generated(*command, **options):
 def test_logits_and_greedy_tokens_match(tmp_path, generator, name):
     family, settings = MODELS[name]
     quantized_model(tmp_path, family, max_position_embeddings=256, **settings)
-    file, reference = export(tmp_path, tmp_path / "m.pte"), reference_model(tmp_path)
+    file = export(tmp_path, tmp_path / "m.pte", precision="exact")
+    reference = reference_model(tmp_path)
     # More than one chunk.
     ids = torch.randint(260, (150,), generator=torch.Generator().manual_seed(0))
     expected = reference(ids[None]).logits[0]
@@ -126,7 +127,7 @@ def test_logits_and_greedy_tokens_match(tmp_path, generator, name):
 @pytest.mark.slow
 def test_a_cache_of_16_bits_loses_only_its_rounding(tmp_path):
     quantized_model(tmp_path, hidden_size=144, head_dim=76, num_attention_heads=2)
-    file = export(tmp_path, tmp_path / "m.pte", cache_bits=16)
+    file = export(tmp_path, tmp_path / "m.pte", precision="exact", cache_bits=16)
     ids, reference = IDS[0].tolist(), reference_model(tmp_path)
     program, eager = Program(file), Decoder(load(tmp_path), 128)
     eager.replace_caches(torch.float16)
@@ -135,6 +136,23 @@ def test_a_cache_of_16_bits_loses_only_its_rounding(tmp_path):
     loss = (logits - exact).norm()
     assert 1e-5 < loss / exact.norm() < 3e-3
     assert (logits - eager(IDS[0], torch.tensor([0]))).norm() < loss / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bits", "is_tied"), [(8, True), (4, False)])
+def test_by_default_only_the_likely_tokens_logits_are_exact(tmp_path, bits, is_tied):
+    # No kernel rounds 12-bit codes, so only the head does.
+    sizes = {"vocab_size": 8000, "hidden_size": 72, "num_hidden_layers": 1}
+    quantized_model(tmp_path, scheme="1x12", tie_word_embeddings=is_tied, **sizes)
+    file = export(tmp_path, tmp_path / "m.pte", embedding_bits=bits)
+    found = Program(file).feed(IDS[0].tolist(), 0)
+    model = load(tmp_path)
+    Decoder(model, 128, bits).round_tables_of_(model)
+    exact = model(IDS).logits[0, -1].detach()
+    is_exact = (found - exact).abs() < 1e-4
+    assert is_exact[exact.topk(300).indices].all() and is_exact.float().mean() < 0.5
+    divergence = exact.softmax(0) @ (exact.log_softmax(0) - found.log_softmax(0))
+    assert divergence < 0.005
 
 
 @pytest.mark.slow
@@ -252,8 +270,9 @@ def test_export_refuses_before_it_works(aqlm, checkpoint, dense, tmp_path):
     assert set(tmp_path.iterdir()) == {out, checkpoint}
 
 
-def test_a_program_of_format_1_still_runs(generator):
-    stored = Path(__file__).parent / "format_1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_program_of_an_earlier_format_still_runs(generator, version):
+    stored = Path(__file__).parent / f"format_{version}"
     expected = load_file(stored / "logits.safetensors")["logits"]
     program, ids = Program(stored / "model.pte"), IDS[0].tolist()
     torch.testing.assert_close(program.feed(ids, 0), expected, atol=1e-4, rtol=0)

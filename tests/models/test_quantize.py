@@ -1,10 +1,12 @@
 """`opsmith aqlm quantize`, on models small enough to quantize many times."""
 
 import json
+import re
 import shutil
 import signal
 import socket
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -73,7 +75,7 @@ def starting_codebooks_trained_once():
             trained[key] = generic_codebooks(scheme, generator)
         return trained[key].clone()
 
-    with mock.patch("opsmith.aqlm.quantization.run.generic_codebooks", remembered):
+    with mock.patch("opsmith.aqlm.quantization.job.generic_codebooks", remembered):
         yield
 
 
@@ -119,7 +121,7 @@ def test_narrow_codebooks_stay_narrow_and_shared_up_to_the_program(
     model.save_pretrained(tmp_path / "saved")
     assert torch.equal(load(tmp_path / "saved")(IDS).logits, model(IDS).logits)
 
-    file = export(finished, tmp_path / "model.pte", embedding_bits=4)
+    file = export(finished, tmp_path / "model.pte", precision="exact", embedding_bits=4)
     layers = [m for m in Decoder(model, 8).modules() if isinstance(m, AQLMLinear)]
     assert len(layers) == 4 * len(model.model.layers)
     for table in {model.lm_head.weight, model.model.embed_tokens.weight}:
@@ -162,11 +164,21 @@ quantize(*sys.argv[1:], {SCHEME!r}, effort="full", report=report)
     (tmp_path / "out.partial/block-1.safetensors").write_bytes(b"cut short")
 
     seen = []
-    quantize(dense, out, SCHEME, effort="full", report=seen.append)
-    assert [(p.stage, p.done) for p in seen] == [
+
+    def stop_while_tuning(progress):
+        seen.append(progress)
+        if (progress.stage, progress.done) == ("tuning", 20):
+            raise Interrupted
+
+    with pytest.raises(Interrupted):
+        quantize(dense, out, SCHEME, effort="full", report=stop_while_tuning)
+    assert [(p.stage, p.done) for p in seen if p.stage != "sampling"] == [
         *(("resuming", 0), ("resuming", 1), ("quantizing", 1), ("quantizing", 2)),
-        ("writing", 0),
+        *(("tuning", done) for done in range(21)),
     ]
+    seen.clear()
+    quantize(dense, out, SCHEME, effort="full", report=seen.append)
+    assert [(p.stage, p.done) for p in seen[:2]] == [("quantizing", 2), ("tuning", 16)]
     assert weights(out) == weights(finished)
     assert list(tmp_path.iterdir()) == [out]
 
@@ -206,6 +218,25 @@ def test_unfinished_work_is_not_mixed_with_another_job(dense, text, tmp_path):
             quantize(dense, tmp_path / "out", SCHEME, **{change: value})
 
 
+def test_unfinished_work_of_format_1_is_taken_up(tmp_path):
+    stored = Path(__file__).parent / "unfinished_1"
+    partial = shutil.copytree(stored / "out.partial", tmp_path / "out.partial")
+    block = load_file(partial / "block-0.safetensors")
+    with pytest.raises(CheckpointError, match=r"another scheme \(--scheme 2x4\)"):
+        quantize(stored / "dense", tmp_path / "out")
+    model = load(quantize(stored / "dense", tmp_path / "out", "2x4"))
+    codes = model.model.layers[0].mlp.up_proj.state_dict()["codes"]
+    assert torch.equal(codes & 15, block["mlp.up_proj.codes"])
+
+
+def test_a_model_that_will_not_fit_is_refused_before_it_is_read(aqlm, dense, tmp_path):
+    config = json.loads((dense / "config.json").read_text())
+    sizes = {"hidden_size": 2**14, "intermediate_size": 2**15, "num_hidden_layers": 200}
+    (tmp_path / "config.json").write_text(json.dumps(config | sizes))
+    result = aqlm("quantize", tmp_path, tmp_path / "out", "--effort", "full", status=2)
+    assert re.search(r"needs about \d{4}\.\d GB .* cpu has", result.stderr)
+
+
 def test_two_runs_cannot_write_one_folder(dense, tmp_path):
     def start_another(progress):
         with pytest.raises(CheckpointError, match="Another process"):
@@ -243,6 +274,9 @@ def test_nothing_is_overwritten_unasked(aqlm, dense, finished, tmp_path):
         (["--scheme", "99x8"], "up to 16 codebooks"),
         (["--scheme", "2x8g32"], "do not fill a matrix of 32 × 80"),
         (["--calibration", "absent.txt"], "no file absent.txt"),
+        (["--effort", "full", "--device", "gpu"], "device 'gpu' cannot be used"),
+        (["--effort", "full", "--device", "cuda:99"], "'cuda:99' cannot be used"),
+        (["--effort", "full", "--device", "meta"], "'meta' cannot be used"),
     ],
 )
 def test_a_refusal_leaves_nothing(aqlm, dense, tmp_path, options, cause):

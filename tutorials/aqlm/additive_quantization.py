@@ -7,8 +7,9 @@ quantization, the "AQ" of AQLM, takes eight weights at a time and replaces them 
 of learned vectors.
 
 You will build it in four steps of plain PyTorch: k-means, residual codebooks, beam search
-and refitting. Then you will plot error against size for a real matrix, counting the space
-that the learned vectors take too.
+and refitting. You will plot error against size for a real matrix, counting the space
+that the learned vectors take too. Then you will fine-tune those vectors, so that a model
+predicts more nearly what it did before.
 """
 
 # sphinx_gallery_order = 2
@@ -307,13 +308,97 @@ Table(
 # codebook's size does not depend on the matrix, so large ones belong in large layers: the
 # codebook of 1x16 adds under 0.2 bits a weight to a 4096 × 11008 matrix.
 #
+# Fine-tune for the answer
+# ------------------------
+# Weights are close to Gaussian, so however well we search, two bits leave an error of
+# about a quarter or more. But nobody reads the weights. What matters is the model's
+# prediction of the next token, and we can train for that directly. This is *distillation*:
+# the original model is the teacher, and the loss is the *KL divergence* of the quantized
+# model's probabilities from the teacher's, which is zero when they agree.
+#
+# To keep it quick we quantize only the model's last matrix, so that everything before it
+# runs just once. We record that matrix's input, and the hidden state that its output is
+# added to, on eight windows of text. Two of them are kept for measuring.
+
+from pydoc_data.topics import topics
+
+from opsmith.aqlm.hub import load_dense, load_tokenizer
+from opsmith.aqlm.text import token_windows
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+model = load_dense(MODEL, torch.float32).requires_grad_(False)
+last, seen = model.model.layers[-1], []
+for module in (last.post_attention_layernorm, last.mlp.down_proj):
+    module.register_forward_pre_hook(lambda module, given: seen.append(given[0]))
+text = "\n".join(topics.values())
+ids = token_windows(load_tokenizer(MODEL), text, 128, 8, spread=True)
+state = model.model(ids).last_hidden_state
+hidden, inputs = seen
+
+
+def predict(weight, window):
+    out = model.model.norm(hidden[window] + inputs[window] @ weight.T)
+    return model.lm_head(out).log_softmax(dim=-1)
+
+
+original = last.mlp.down_proj.weight
+teacher = [predict(original, window) for window in range(len(ids))]
+torch.testing.assert_close(
+    teacher[0], model.lm_head(state[0]).log_softmax(dim=-1), atol=1e-3, rtol=0
+)
+
+# %%
+# Codes are integers and have no gradient, so they stay fixed. The codebooks and the rows'
+# scales do have one, and ``decode`` is ordinary PyTorch, so autograd finds it.
+
+scales = original.square().mean(dim=1, keepdim=True).sqrt()
+points = (original / scales).reshape(-1, 8)
+codebooks, codes = residual_codebooks(points, books=4, entries=16)
+codebooks = refit(points, codebooks, codes).requires_grad_()
+log_scales = scales.log().requires_grad_()
+
+
+def student():
+    return decode(codebooks, codes).reshape(original.shape) * log_scales.exp()
+
+
+def divergence(window):
+    found = predict(student(), window)
+    return (teacher[window].exp() * (teacher[window] - found)).sum(dim=-1).mean()
+
+
+@torch.no_grad()
+def measure():
+    distance = (student() - original).norm() / original.norm()
+    return distance.item(), (divergence(6) + divergence(7)).item() / 2
+
+
+before = measure()
+optimizer = torch.optim.Adam([codebooks, log_scales], lr=0.01)
+for step in range(18):
+    optimizer.zero_grad()
+    divergence(step % 6).backward()
+    optimizer.step()
+after = measure()
+assert after[1] < 0.85 * before[1] and after[0] > before[0]
+
+Table(
+    ["4x4", "Error of the weights", "Divergence"],
+    [
+        [name, f"{distance:.1%}", f"{loss:.3f}"]
+        for name, (distance, loss) in {"fitted": before, "fine-tuned": after}.items()
+    ],
+)
+
+# %%
+# The weights moved *away* from the originals, and the predictions came closer, on text
+# that the training never saw. The layer is no larger and no slower than before.
+#
 # What the full method adds
 # -------------------------
-# Weights are close to Gaussian, so however well we search, two bits leave an error of
-# about a quarter or more. AQLM
-# (`Egiazarian et al., 2024 <https://arxiv.org/abs/2401.06118>`_) makes that bearable by
-# minimising something else: the error of the layer's *outputs* on sample text. That moves
-# the error of the weights into directions that real inputs seldom take. It then
-# fine-tunes the codebooks of a whole transformer block together.
+# ``opsmith aqlm quantize --effort full`` does the same for every matrix and norm at once.
+# Before that, as AQLM (`Egiazarian et al., 2024 <https://arxiv.org/abs/2401.06118>`_) does,
+# it chooses the codes for the least error in each layer's *outputs* on sample text. That
+# moves the error of the weights into directions that real inputs seldom take.
 #
 # The format stays the one that you have just built. :doc:`fast_kernel` makes it run fast.

@@ -8,7 +8,8 @@ CPU performance work, in the usual order.
 
 You will predict the speed from bytes and lookups, then go from the naive loop through
 tables, tiles, SIMD, smaller codebooks and threads, timing each step. On the way you
-will cause a data race, and at the end see where the finished kernel loses.
+will cause a data race. At the end you will add a kernel for prompts, and see where the
+finished operator loses.
 """
 
 # sphinx_gallery_order = 3
@@ -326,26 +327,67 @@ axes.legend()
 plt.show()
 
 # %%
-# Prompts, and where we lose
-# --------------------------
-# A prompt has many tokens, and a dense layer reads each weight once for all of them. It
-# is then no longer limited by memory, so smaller weights gain us little. Tables can still
-# help. If each entry holds the products for sixteen tokens, which fill a 64-byte cache
-# line, one lookup serves all sixteen.
+# Prompts: unpack once
+# --------------------
+# A prompt has many tokens, and lookups cost the same for each of them. The other way is
+# to *unpack* a small piece of the matrix to 8-bit integers, and multiply every token by
+# that piece while it is in the cache. With each entry rounded to 16 bits, unpacking is a
+# load and an addition for each byte of codes.
 #
-# .. literalinclude:: /../cpp/aqlm/core/kernels/batch_lookup.h
-#    :region: batch
+# .. literalinclude:: /../cpp/aqlm/core/kernels/integers.h
+#    :region: unpack
 #
-# That is worthwhile for layers with few codebooks and many rows. For others, the operator
-# dequantizes a small piece of the matrix at a time and multiplies as a dense layer would,
-# so the dequantizing is extra work. On each call it estimates the cost of every kernel,
-# and runs the cheapest. With 16 entries and ``precision="fast"``, that is the shuffle
-# kernel for any number of tokens.
+# Bytes are too coarse for an input with a few very large values. So both sides are first
+# multiplied by a *Hadamard matrix*, a rotation that takes only additions. It spreads a
+# large value over 64 features, and leaves dot products as they were. Then one AVX2
+# instruction multiplies 32 pairs of bytes.
+#
+# .. literalinclude:: /../cpp/aqlm/core/instruction_sets/avx2_integers.h
+#    :region: bytes
+#
+# Take 8x4, which has four bits a weight, and count the operations for 256 weights. Lookups
+# take 4 × 11 for each token, or 35 when four tokens share their codes. This loop takes 20,
+# after about 600 for unpacking, rotating and rounding. So it should win from about 40
+# tokens on. A call with only eight tokens still uses lookups, which gives us their time.
+
+torch.set_num_threads(1)
+four_bits = random_layer(2048, 4096, books=8, bits=4)
+layer = AQLMLinear.from_codes(*four_bits, precision="fast")
+prompt = torch.randn(128, 2048)
+calls = {
+    "lookups": lambda: torch.cat([layer(eight) for eight in prompt.split(8)]),
+    "integers": lambda: layer(prompt),
+}
+if has_planes:
+    calls["integers, AVX-512"] = lambda: on_best_instruction_set(lambda: layer(prompt))
+answer = prompt @ dequantize(*four_bits).T
+errors = {name: error(call(), answer) for name, call in calls.items()}
+assert max(errors.values()) < 0.015
+
+times = milliseconds(calls, rounds=4)
+predicted = times["lookups"] * (600 + 20 * len(prompt)) / (35 * len(prompt))
+rows = [[name, f"{times[name]:.1f}", f"{errors[name]:.1%}"] for name in calls]
+rows.insert(1, ["integers, predicted", f"{predicted:.1f}", ""])
+Table(["128 tokens", "ms", "Error"], rows)
+
+# %%
+# Counting operations leaves out the time that lookups spend filling their tables, so the
+# integers may beat the prediction. Newer CPUs multiply bytes and add them up in a single
+# instruction: ``vpdpbusd`` in AVX-512 VNNI, and ``sdot`` or ``smmla`` on a phone. The
+# library uses whichever it finds at run time. At two bits there are half as many lookups
+# and just as many products, so 4x4 gains little in AVX2.
+#
+# Where we lose
+# -------------
+# A dense layer reads each weight once for a whole prompt. It is then no longer limited by
+# memory, so smaller weights gain us little, unless we may round. With ``"exact"`` the
+# operator dequantizes to floats, or fills tables that hold sixteen tokens' products in
+# each entry. On each call it estimates the cost of every kernel, and runs the cheapest.
 
 os.environ["OPSMITH_AQLM_INSTRUCTION_SET"] = ""  # The best that this CPU has.
-torch.set_num_threads(1)
 token_counts = [1, 2, 4, 8, 16, 32, 128]
 cases = {
+    "8x4 fast, 2048 × 4096": four_bits,
     "4x4 fast, 2048 × 4096": random_layer(2048, 4096, books=4, bits=4),
     "2x8, 2048 × 4096": random_layer(2048, 4096),
     "1x16, 2048 × 4096": random_layer(2048, 4096, books=1, bits=16),

@@ -33,7 +33,7 @@ model. The page takes several minutes to run, most of them in quantizing.
 # ``--calibration FILE`` takes up to three quarters of the text from your file, and the
 # model writes the rest. We give no file, so it writes all of it.
 #
-# The scheme 8x4 is eight codebooks with 4-bit codes, or four bits a weight. Codebooks of
+# The default scheme, 8x4, is eight codebooks with 4-bit codes, or four bits a weight. Codebooks of
 # 16 entries run fastest, as :doc:`fast_kernel` shows, but they have no entry to spare for
 # a rare large weight. The quantizer therefore first scales down the rows and columns that
 # hold such *outliers*, so that a sum of entries can come close to them.
@@ -41,7 +41,7 @@ model. The page takes several minutes to run, most of them in quantizing.
 from opsmith.tutorial import Table, run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-run("opsmith", "aqlm", "quantize", MODEL, "smol-8x4", "--scheme", "8x4", "--overwrite")
+run("opsmith", "aqlm", "quantize", MODEL, "smol-8x4", "--overwrite")
 
 # %%
 # Each error is the relative distance between the hidden states of the quantized and the
@@ -77,7 +77,7 @@ model.model.layers[0].mlp
 # that buffer fixes the *context*, the longest text that the program can hold. Before it
 # writes anything, ``export`` checks each rebuilt block against transformers' own.
 
-options = ("--context", "256", "--overwrite")
+options = ("--context", "256", "--precision", "exact", "--overwrite")
 run("opsmith", "aqlm", "export", "smol-8x4", "exact.pte", *options)
 
 from opsmith import pte
@@ -150,22 +150,16 @@ assert logits[len(prompt) - 1 :].argmax(dim=1).tolist() == answer
 print(f"all {len(answer)} tokens agree")
 
 # %%
-# That file uses the exact kernels, which made it easy to check. The one to ship uses
-# ``--precision fast``, which rounds the kernel's lookup tables to bytes. Where two tokens
+# We asked for the exact kernels, which made that file easy to check. The one to ship has
+# the default, ``--precision fast``. That rounds the kernels' numbers to bytes, and reads
+# only half of the output layer's bits for the tokens that are unlikely. Where two tokens
 # are almost equally likely, it may then choose the other one. So we only require that the
 # reference finds each chosen token at least half as likely as its own first choice.
 # This time we call the Python function behind ``opsmith aqlm export``.
 
 from opsmith.aqlm.deployment import export
 
-export(
-    "smol-8x4",
-    "smol.pte",
-    context=256,
-    precision="fast",
-    llm_runner=True,
-    overwrite=True,
-)
+export("smol-8x4", "smol.pte", context=256, llm_runner=True, overwrite=True)
 answer, _ = generate("smol.pte")
 print(tokenizer.decode(answer))
 
@@ -316,10 +310,10 @@ for name, text in answers.items():
 # - Calibrate on text like what the model will read, and measure on other text, with
 #   ``opsmith aqlm eval``.
 # - Use ``--effort full`` for the checkpoint that you ship. It reads more text and
-#   fine-tunes each block. If a run is interrupted, repeat the command to resume it.
+#   fine-tunes the whole model. If a run is interrupted, repeat the command to resume it.
 # - Try the exported file with ``opsmith aqlm chat smol.pte`` before you ship it.
 # - Give the app team the folder that ``opsmith aqlm pack smol.pte --out app`` writes. It has
 #   the program, the tokenizer and the kernels, and builds with CMake alone.
 #
 # :doc:`/reference/language-models` has every option, and compares quality and speed with
-# 4-bit rounding and XNNPACK, for larger models too.
+# llama.cpp and XNNPACK.

@@ -121,7 +121,7 @@ print(f"{8 * size / weight.numel():.2f} bits a weight, codebooks and scales incl
 # the same outputs, which is a data race. The price is that each thread fills every table,
 # and in a small layer that is much of the work. So for one token through a small layer,
 # the tiles are also divided into two halves. Each half has its own sums, and
-# ``finish_workers`` adds them together.
+# those are added together at the end.
 #
 # The code so far is the *core*, which depends on no framework and starts no thread. A
 # *binding* connects it to a framework. The PyTorch binding gives it scratch memory and

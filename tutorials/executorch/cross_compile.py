@@ -161,7 +161,7 @@ run(
         "x.npy",
     ),
     status=1,
-    containing="choose 'neon' or 'portable'",
+    containing="'neon' or 'portable'",
 )
 
 # %%

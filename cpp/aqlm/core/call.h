@@ -36,11 +36,10 @@ inline Call one_token(Call call, int64_t token) {
   return call;
 }
 
-// Rows whose squared scales sum to `all` each have an error of variance 1. This bounds
-// the outputs' squared error: Laurent and Massart's bound, which matters where one
-// row's `peak` is much of the sum.
-inline float with_spread(float all, float peak) {
-  return all + 4 * std::sqrt(peak) * std::sqrt(all) + 8 * peak;
+// Bounds the sum of the rows' squared errors, from the sum, the norm and the largest of
+// their variances. It is Laurent and Massart's bound, for where a few rows dominate.
+inline float with_spread(float sum, float norm, float peak) {
+  return sum + 4 * norm + 8 * peak;
 }
 
 // Whether such a bound keeps precision="fast" within its 1.5% of the squared outputs.
@@ -93,7 +92,10 @@ struct Kernel {
   bool reads_narrow_codes = false;
   // If a call has shared memory, `join` completes it once every worker is done.
   int64_t (*shared_floats)(const Call& call) = nullptr;
-  void (*join)(const Call& call, float* scratch, MutableFloats out) = nullptr;
+  // It returns whether the workers have to `redo` some of it.
+  bool (*join)(const Call& call, float* scratch, MutableFloats out) = nullptr;
+  void (*redo)(const Call& call, int64_t worker, int64_t workers, float* scratch,
+               MutableFloats out) = nullptr;
 };
 
 // A worker is a class whose constructor takes its scratch from an arena.

@@ -7,30 +7,41 @@ namespace aqlm {
 
 // It lies in the call's shared memory, with a place for each block of rows, so that its
 // sums do not follow the number of workers.
-struct Evidence {
-  // One span of rounded numbers: the square of their step, and the sum of their
-  // squares.
-  struct Rounded {
-    float step;
+class Evidence {
+ public:
+  // Over some rows, of a number that the variance of each one's error is proportional
+  // to.
+  struct Spread {
+    float sum;
+    float peak;
+    float norm;
+  };
+  // For one span. Weights are rounded to a step, and multiply the inputs' rounding.
+  struct Weights {
+    Spread steps;
+    Spread squares;
+  };
+  struct Inputs {
+    float squared_step;
     float squares;
   };
 
   explicit Evidence(const Call& call);
   static int64_t floats(const Call& call) { return Evidence(call).used_; }
 
-  // Leaves the totals in the first block's places. Call it once, before is_precise.
-  void add_up_blocks();
-  // Whether the token's outputs are finite, and large enough for their rounding.
-  bool is_precise(int64_t token) const;
+  // Lists the tokens whose outputs are too small for the rounding that they carry, as
+  // when large products cancel, or are beyond a float's range.
+  void find_doubtful();
 
   float* signals;    // [block][token], the sum of the squared outputs.
-  Rounded* weights;  // [block][span], summed over rows times their squared scales.
-  Rounded* inputs;   // [token][span]
+  Weights* weights;  // [block][span]
+  Inputs* inputs;    // [token][span]
+  int64_t* doubtful_count;
+  int64_t* doubtful;
 
  private:
   const Call& call_;
   int64_t used_;
-  float margin_ = 0;
 };
 
 }  // namespace aqlm

@@ -6,47 +6,52 @@
 
 namespace aqlm {
 
-// Eight neighbouring input features. Inputs and weights are rotated an octet at a time.
-inline constexpr int64_t kOctet = 8;
-// This many features share a step: in a row of weights, and in a token.
-inline constexpr int64_t kSpanOctets = 16;
-inline constexpr int64_t kSpan = kSpanOctets * kOctet;
+inline constexpr int64_t kOctet = 8;     // Neighbouring input features.
+inline constexpr int64_t kRotated = 64;  // So many are rotated together.
+// This many share a step: in a row of weights, and in a token.
+inline constexpr int64_t kSpan = 128;
+inline constexpr int64_t kSpanOctets = kSpan / kOctet;
 
 inline int64_t spans(const Call& call) {
   return divide_up(call.layer.in_features(), kSpan);
 }
 
-// No sum of rounded entries is larger. A span of their squares then fills four int32s.
-inline constexpr int kLargestSum = 8191;
+// No sum of rounded entries is larger. Once they are rotated, the squares of a quarter
+// of a span still fit an int32.
+inline constexpr int kLargestSum = 2895;
 
-// One span of one block of rows, as sums of entries. Octets past the layer's are zeros.
+// One span of one block of rows, in 16 bits. Features past the layer's are zeros.
 struct alignas(kLineBytes) Unpacked {
+  // Rows that are four apart lie side by side. x86 shuffles each half of a register by
+  // itself, and that puts them back in order.
+  static constexpr int place(int row) {
+    return row / 8 * 8 + row % 4 * 2 + row / 4 % 2;
+  }
+
   int16_t weights[kSpanOctets][kBlockRows][kOctet];
 };
 
-// The same weights as a product reads them, in an order of its own.
-template <typename Integer>
+// The same weights in bytes, in an order of the product's own.
 struct alignas(kLineBytes) Panel {
-  Integer weights[kSpan * kBlockRows];
-  float steps[kBlockRows];    // An unpacked weight is about a packed one times this.
-  float squares[kBlockRows];  // At least the sum of a row's squared unpacked weights.
+  int8_t weights[kSpan * kBlockRows];
+  float steps[kBlockRows];    // An unpacked weight is about a byte times this.
+  float squares[kBlockRows];  // The sum of a row's squared unpacked weights.
 };
 
 // One span of one token.
-template <typename Integer>
 struct RoundedInputs {
-  Integer values[kSpan];
+  int8_t values[kSpan];
+  // What sums begin at, for a product that offsets its weights.
+  int32_t starts[kSpan / 16];
   float step;
-  int32_t start;  // Of each dot product, for a product that offsets its weights.
 };
 
 // Adds steps[row] * step * (the row · the token) to sums[token][row].
-template <typename Integer>
 struct PanelProduct {
-  const Panel<Integer>& panel;
-  const RoundedInputs<Integer>* inputs;
-  int64_t tokens;  // A multiple of the product's kTokens.
-  int64_t octets;  // The rest of the span is zeros.
+  const Panel& panel;
+  const RoundedInputs* inputs;
+  int64_t tokens;    // A multiple of the product's kTokens.
+  int64_t features;  // A multiple of kRotated. The rest of the span is zeros.
   float* sums;
 };
 

@@ -187,11 +187,10 @@ void Plan::share_among(int64_t count) {
 }
 
 // Workers own disjoint outputs, so no two ever write to the same place.
-void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
-                 void* out) {
+void run_workers(const Plan& plan, Range workers, float* scratch, void* out) {
   if (plan.call.tokens == 0) return;
   float* shared = aligned(scratch);
-  for (int64_t worker = first; worker < end; ++worker) {
+  for (int64_t worker = workers.first; worker < workers.end; ++worker) {
     const Range parts{plan.parts() * worker / plan.workers,
                       plan.parts() * (worker + 1) / plan.workers};
     float* own = shared + plan.shared_floats() + worker * plan.floats_per_worker;
@@ -206,18 +205,28 @@ void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
   }
 }
 
-void finish_workers(const Plan& plan, float* scratch, void* out) {
+bool finish_workers(const Plan& plan, float* scratch, void* out) {
   float* sums = aligned(scratch);
   if (plan.kernel->join && plan.shared_floats()) {
     Call call = plan.call;
     call.shared = sums;
-    plan.kernel->join(call, sums + plan.shared_floats(), {out, call.x.type});
+    return plan.kernel->join(call, sums + plan.shared_floats(), {out, call.x.type});
   }
-  if (!plan.middle) return;
+  if (!plan.middle) return false;
   const float* second = sums + plan.floats_per_half();
   const int64_t outputs = plan.call.layer.out_features();
   for (int64_t i = 0; i < outputs; ++i) sums[i] += second[i];
   MutableFloats{out, plan.call.x.type}.write(0, outputs, sums);
+  return false;
+}
+
+void redo_workers(const Plan& plan, Range workers, float* scratch, void* out) {
+  Call call = plan.call;
+  call.shared = aligned(scratch);
+  for (int64_t worker = workers.first; worker < workers.end; ++worker) {
+    float* own = call.shared + plan.shared_floats() + worker * plan.floats_per_worker;
+    plan.kernel->redo(call, worker, plan.workers, own, {out, call.x.type});
+  }
 }
 
 }  // namespace aqlm

@@ -47,10 +47,10 @@ struct Arguments {
   // "avx512", "avx2", "i8mm", "dotprod", "neon" or "portable". Empty means the best
   // that this CPU has.
   std::string_view instruction_set = {};
-  // Lets workers divide the columns too. The caller must then call finish_workers.
+  // Lets workers divide the columns too.
   bool allow_halves = false;
   // Below this many cycles of work, waking another thread costs more than it saves.
-  double least_cycles_per_worker = 30'000;
+  double least_cycles_per_worker = 12'000;
 };
 
 struct Plan {
@@ -82,13 +82,23 @@ struct Plan {
 // work among at most `threads` workers.
 support::Status make_plan(const Arguments& arguments, int64_t threads, Plan& plan);
 
-// Does the work of workers [first, end). Calls for disjoint ranges may run at once,
-// and the result has the same bits however many workers there are. `out` has the
-// element type of x.
-void run_workers(const Plan& plan, int64_t first, int64_t end, float* scratch,
-                 void* out);
+// The steps of run().
+void run_workers(const Plan& plan, Range workers, float* scratch, void* out);
+bool finish_workers(const Plan& plan, float* scratch, void* out);
+void redo_workers(const Plan& plan, Range workers, float* scratch, void* out);
 
-// Completes `out` once every worker is done.
-void finish_workers(const Plan& plan, float* scratch, void* out);
+// `parallel_for(count, work)` calls work(first, end) on ranges that cover [0, count),
+// at once or not, and waits for them. The result has the same bits however many workers
+// there are. `out` has the element type of x.
+template <typename ParallelFor>
+void run(const Plan& plan, float* scratch, void* out, const ParallelFor& parallel_for) {
+  const auto round = [&](auto step) {
+    parallel_for(plan.workers, [&](int64_t first, int64_t end) {
+      step(plan, {first, end}, scratch, out);
+    });
+  };
+  round(run_workers);
+  if (finish_workers(plan, scratch, out)) round(redo_workers);
+}
 
 }  // namespace aqlm

@@ -25,9 +25,14 @@ void cache(const Attention& job, bool values, int64_t head, int64_t position,
 
 // Turns scores into weights that are not yet normalized, and returns their sum.
 AQLM_INLINE float soften(float* scores, int64_t count) {
-  const float largest = *std::max_element(scores, scores + count);
   std::fill_n(scores + count, kLanes, -std::numeric_limits<float>::infinity());
-  Vector total = {}, part;
+  Vector total = {}, part, peaks = Vector{} + scores[0];
+  for (int64_t i = 0; i < count; i += kLanes) {
+    load(scores + i, part);
+    peaks = part > peaks ? part : peaks;
+  }
+  float largest = peaks[0];
+  for (int lane = 1; lane < kLanes; ++lane) largest = std::max(largest, peaks[lane]);
   for (int64_t i = 0; i < count; i += kLanes) {
     load(scores + i, part);
     part -= largest;
@@ -36,6 +41,23 @@ AQLM_INLINE float soften(float* scores, int64_t count) {
     total += part;
   }
   return sum(total);
+}
+
+// The scores of kLanes keys, whose size is a multiple of that.
+template <typename Stored>
+AQLM_INLINE void score_eight(const float* query, const Stored* keys, int64_t size,
+                             float scale, float* scores) {
+  Vector sums[kLanes] = {}, left, right;
+  for (int64_t i = 0; i < size; i += kLanes) {
+    load(query + i, left);
+#pragma GCC unroll 8
+    for (int key = 0; key < kLanes; ++key) {
+      load(keys + key * size + i, right);
+      sums[key] += left * right;
+    }
+  }
+  sum_each(sums, left);
+  store(left * scale, scores);
 }
 
 template <int kVectors, typename Stored>
@@ -61,7 +83,11 @@ AQLM_INLINE void attend_one(const Attention& job, int64_t index, float* scores,
   const int64_t head = index % job.heads / (job.heads / job.key_heads);
 
   const Stored* keys = cached<Stored>(job, false, head, end - count);
-  for (int64_t at = 0; at < count; ++at) {
+  int64_t scored = 0;
+  for (; size % kLanes == 0 && scored + kLanes <= count; scored += kLanes) {
+    score_eight(query, keys + scored * size, size, job.scale, scores + scored);
+  }
+  for (int64_t at = scored; at < count; ++at) {
     scores[at] = job.scale * dot(query, keys + at * size, size);
   }
   const float factor = 1 / soften(scores, count);

@@ -41,13 +41,13 @@ struct DotProducts {
 };
 
 template <typename Products>
-AQLM_INLINE void score_neon(const ByteTable& table, const RoundedPair* pairs,
-                            Range rows, float* out) {
+void score_neon(const ByteTable& table, const RoundedPair* pairs, Range rows,
+                float* out) {
   const Scales& scales = scales_of(table);
   for (int64_t index = rows.first; index < rows.end; ++index) {
     const Row row(table, index);
     float32x4_t sums[2] = {};
-    const auto add = [&](int64_t pair, int which) __attribute__((always_inline)) {
+    const auto add = [&](int64_t pair, int which) {
       const RoundedPair& x = pairs[pair];
       const int8x16_t bytes = vld1q_s8(&row.nibbles[(2 * pair + which) * kHalf]);
       int32x4_t totals = vld1q_s32(x.starts[which]);

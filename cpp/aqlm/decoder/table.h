@@ -8,7 +8,6 @@
 
 namespace aqlm::decoder {
 
-// begin: table
 inline constexpr int64_t kTableGroup = 32;  // These neighbours share an exponent.
 
 enum class Layout {
@@ -28,7 +27,6 @@ struct ByteTable {
   int64_t groups;
   Layout layout;
 };
-// end: table
 
 // By exponent, read as an unsigned byte.
 using Scales = std::array<float, kByteCodes>;

@@ -43,6 +43,22 @@ AQLM_INLINE float sum(const Vector& v) {
   return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
 }
 
+// Adds neighbouring lanes, those of `a` and then those of `b`, in each half.
+AQLM_INLINE void add_neighbours(Vector& a, const Vector& b) {
+  a = Vector{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} +
+      Vector{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
+}
+
+// Lane i becomes the sum of v[i]. It uses `v` up.
+AQLM_INLINE void sum_each(Vector (&v)[kLanes], Vector& sums) {
+  add_neighbours(v[0], v[1]), add_neighbours(v[2], v[3]);
+  add_neighbours(v[4], v[5]), add_neighbours(v[6], v[7]);
+  add_neighbours(v[0], v[2]), add_neighbours(v[4], v[6]);
+  const Vector &a = v[0], &b = v[4];
+  sums = Vector{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]} +
+         Vector{a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]};
+}
+
 template <typename Stored>
 AQLM_INLINE float dot(const float* a, const Stored* b, int64_t count) {
   Vector sums = {}, left, right;

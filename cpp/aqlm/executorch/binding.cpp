@@ -68,14 +68,12 @@ Tensor& linear_out(support::KernelRuntimeContext& context, const Tensor& x,
   const auto scratch = context.allocate_temp(bytes, alignof(float));
   ET_KERNEL_CHECK_MSG(context, scratch.ok(), MemoryAllocationFailed, out,
                       "the temp allocator cannot supply %zu bytes", bytes);
-  const auto work = [&](int64_t first, int64_t end) {
-    run_workers(plan, first, end, static_cast<float*>(*scratch),
-                out.mutable_data_ptr());
-  };
-  if (!executorch::extension::parallel_for(0, plan.workers, 1, work)) {
-    context.fail(Error::Internal);
-  }
-  finish_workers(plan, static_cast<float*>(*scratch), out.mutable_data_ptr());
+  run(plan, static_cast<float*>(*scratch), out.mutable_data_ptr(),
+      [&](int64_t count, const auto& work) {
+        if (!executorch::extension::parallel_for(0, count, 1, work)) {
+          context.fail(Error::Internal);
+        }
+      });
   // end: threads
   return out;
 }

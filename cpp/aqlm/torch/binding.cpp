@@ -54,11 +54,9 @@ Tensor multiply(Tensor& x, Tensor& codes, Tensor& codebooks, Tensor& scales,
 
   const Tensor out = support::allocate(plan.out_shape, x.scalar_type());
   const std::unique_ptr<float[]> scratch(new float[plan.scratch_floats()]);
-  void* out_data = out.mutable_data_ptr();
-  torch::stable::parallel_for(0, plan.workers, 1, [&](int64_t first, int64_t end) {
-    run_workers(plan, first, end, scratch.get(), out_data);
+  run(plan, scratch.get(), out.mutable_data_ptr(), [](int64_t count, const auto& work) {
+    torch::stable::parallel_for(0, count, 1, work);
   });
-  finish_workers(plan, scratch.get(), out_data);
   // end: threads
   return out;
 }

@@ -20,7 +20,8 @@ from opsmith.system.paths import cpp_dir
 
 _PACKAGE = "aqlm"
 _KERNEL_SOURCES = ("CMakeLists.txt", "core", "decoder", "executorch", "generator")
-# With precision="fast", each instruction set rounds its tables in its own way.
+# With precision="fast", each instruction set rounds in its own way, and so reads other
+# unlikely tokens' logits roughly. So this is of their root mean square, not of each.
 _TOLERANCE = 0.2
 
 
@@ -60,9 +61,11 @@ def _pack(file: Path, out: Path, system: str | None) -> tuple[str, ...]:
     tokens = tokenizer.encode("The sky is blue")[: program.context]
     inputs = (torch.tensor([tokens]), torch.tensor([0]))
     with scratch_folder() as name:
-        keep_call(
-            forward, inputs, [program.feed(tokens, 0)[None]], _TOLERANCE, Path(name)
-        )
+        logits = program.feed(tokens, 0)[None]
+        noise = {
+            len(forward.outputs) - 1: _TOLERANCE * float(logits.square().mean().sqrt())
+        }
+        keep_call(forward, inputs, [logits], _TOLERANCE, Path(name), noise)
         return write_once_proven(frame, files | self_test_files(Path(name)), out)
 
 

@@ -81,6 +81,21 @@ struct Case {
         biased(!transposed && one_of({0, 1})),
         allow_halves(generator() % 8) {}
 
+  // A prompt that is long enough for the integer kernel.
+  struct Prompt {};
+  Case(Prompt, bool narrow)
+      : books(narrow ? one_of({4, 7, 8}) : one_of({1, 3, 4})),
+        entries(narrow ? 16 : one_of({32, 256})),
+        out_group(1),
+        in_group(one_of({8, 8, 16})),
+        groups(one_of({1, 9, 16, 37, 135})),
+        rows(groups > 100 ? 70 : 64 + generator() % 300),
+        tokens(one_of({53, 64, 131})),
+        transposed(false),
+        fast(true),
+        biased(one_of({0, 1})),
+        allow_halves(true) {}
+
   int64_t books, entries, out_group, in_group, groups, rows, tokens;
   bool transposed, fast, biased, allow_halves;
 
@@ -156,17 +171,18 @@ struct Case {
 
 // Uses this many workers however small the case is. With `race`, each does all the
 // work.
-Bytes run(aqlm::Plan plan, int64_t workers, bool race) {
+Bytes run(aqlm::Plan plan, int64_t workers, bool race, int& rounds) {
   plan.share_among(workers);
   std::vector<float> scratch(plan.scratch_floats(), NAN);
   Bytes out(plan.out_shape.numel() * size_of(plan.call.x.type), 0xff);
-  std::vector<std::thread> threads;
-  for (int64_t i = 0; i < plan.workers; ++i) {
-    threads.emplace_back(aqlm::run_workers, plan, race ? 0 : i,
-                         race ? plan.workers : i + 1, scratch.data(), out.data());
-  }
-  for (std::thread& thread : threads) thread.join();
-  if (plan.shared_floats()) aqlm::finish_workers(plan, scratch.data(), out.data());
+  aqlm::run(plan, scratch.data(), out.data(), [&](int64_t count, const auto& work) {
+    ++rounds;
+    std::vector<std::thread> threads;
+    for (int64_t i = 0; i < count; ++i) {
+      threads.emplace_back(work, race ? 0 : i, race ? count : i + 1);
+    }
+    for (std::thread& thread : threads) thread.join();
+  });
   return out;
 }
 
@@ -189,20 +205,23 @@ int main(int count, char** words) {
   if (count < 3) return 2;
   std::map<std::string, int> uses;
   for (int index = 0; index < std::atoi(words[1]); ++index) {
-    const Case test(index % 3 == 0, index % 4 == 1);
+    const Case test = index % 10 == 4 ? Case(Case::Prompt(), index % 20 == 4)
+                                      : Case(index % 3 == 0, index % 4 == 1);
     aqlm::Plan plan;
     const support::Status status = make_plan(test.arguments(words[2]), 1, plan);
     if (!status.ok()) return std::puts(status.message()), 1;
     const std::string kernel = plan.kernel->name;
-    ++uses[test.transposed ? "transposed" : kernel];
     if (plan.middle) ++uses["halves"];
 
-    const Bytes out = run(plan, 1, false);
+    int rounds = 0;
+    const Bytes out = run(plan, 1, false, rounds);
+    // Counted apart, since tokens that are redone say nothing of the integer product.
+    ++uses[test.transposed ? "transposed" : rounds > 1 ? "redone" : kernel];
     if (!is_near(out, test.x.type, test.expected(),
                  kernel == "shuffle" || kernel == "nibbles" || kernel == "integers")) {
       return std::printf("case %d: %s gave wrong values\n", index, kernel.c_str()), 1;
     }
-    if (run(plan, 2 + index % 4, count > 3) != out) {
+    if (run(plan, 2 + index % 4, count > 3, rounds) != out) {
       return std::printf("case %d: threads changed the bits of %s\n", index,
                          kernel.c_str()),
              1;

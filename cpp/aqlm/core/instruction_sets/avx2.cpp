@@ -35,6 +35,7 @@ namespace {
 struct Avx512Nibbles : Avx2Nibbles {
   static constexpr int kTokensTogether = avx512::kTokensTogether;
   static constexpr int kTilesTogether = avx512::kTilesTogether;
+  static constexpr double kCyclesPerByte = 0.075;
   static constexpr auto add_nibble_lookups = avx512::add_nibble_lookups;
 };
 
@@ -53,14 +54,14 @@ void NibbleTables<Avx512Nibbles>::fill(const Floats& x, int64_t first, int64_t g
 }
 
 const InstructionSet* avx2_kernels() {
-  static constexpr InstructionSet set = kernels_for<Avx2Nibbles, Avx2Words>("avx2");
+  static constexpr InstructionSet set = kernels_for<Avx2Nibbles, Avx2Bytes>("avx2");
   static const bool usable = cpu_has_all();
   return usable ? &set : nullptr;
 }
 
 const InstructionSet* avx512_kernels() {
   static const InstructionSet set = [] {
-    InstructionSet wider = kernels_for<Avx2Nibbles, Avx2Words>("avx512");
+    InstructionSet wider = kernels_for<Avx2Nibbles, Avx2Bytes>("avx512");
     if (__builtin_cpu_supports("avx512vnni")) {
       wider.kernels[5] = nibble_kernel<Avx512Nibbles>();
       wider.kernels[6] = integer_kernel<Avx512Nibbles, VnniBytes>();

@@ -11,6 +11,7 @@ struct Avx2 {
   static constexpr bool kShufflesBytes = true;
 
   using Vector = __m256;
+  using Words = int16_t __attribute__((vector_size(32), may_alias));
 
   static Vector splat(float value) { return _mm256_set1_ps(value); }
   static Vector load(const float* from) { return _mm256_loadu_ps(from); }
@@ -44,6 +45,18 @@ struct Avx2 {
     v = multiply_add(v, Vector{1, 1, -1, -1, 1, 1, -1, -1}, _mm256_permute_ps(v, 0x4e));
     return multiply_add(v, Vector{1, 1, 1, 1, -1, -1, -1, -1},
                         _mm256_permute2f128_ps(v, v, 1));
+  }
+
+  // to[row] = codes[row] * factor + start, for a block of rows.
+  static void widen_codes(const uint8_t* codes, int16_t factor, int16_t start,
+                          uint16_t* to) {
+    for (int row = 0; row < kBlockRows; row += 16) {
+      const __m256i wide = _mm256_cvtepu8_epi16(load16(&codes[row]));
+      _mm256_storeu_si256(
+          reinterpret_cast<__m256i*>(&to[row]),
+          _mm256_add_epi16(_mm256_mullo_epi16(wide, _mm256_set1_epi16(factor)),
+                           _mm256_set1_epi16(start)));
+    }
   }
 
   // `count` is a multiple of 16.

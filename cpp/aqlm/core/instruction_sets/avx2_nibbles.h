@@ -9,6 +9,7 @@ namespace aqlm {
 struct Avx2Nibbles : Avx2 {
   static constexpr int kTokensTogether = 4;
   static constexpr int kTilesTogether = 1;
+  static constexpr double kCyclesPerByte = 0.115;
 
   // Rounds products[code][group] * factor + shift, and stores eight groups' tables.
   static void round_nibble_tables(const float* products, Vector factor, Vector shift,
@@ -85,14 +86,18 @@ struct Avx2Nibbles : Avx2 {
     const uint8_t* codes = tile.codes;
     for (int64_t row = 0; row < rows; row += kBlockRows, codes += kBlockCodes) {
       __m256i totals[kTokens][2] = {};
+      asm("" : : "r"(columns) : "memory");  // Or the tables are hoisted, and spilled.
+#pragma GCC unroll 8
+      for (int line = 0; line < kTileColumns; line += 2) {
+        prefetch_ahead(&codes[line * kBlockRows]);
+#pragma GCC unroll 2
+        for (int slot = line; slot < line + 2; ++slot) {
+          const __m256i bytes = load32(&codes[slot * kBlockRows]);
 #pragma GCC unroll 4
-      for (int slot = 0; slot < kTileColumns; ++slot) {
-        if (slot % 2 == 0) prefetch_ahead(&codes[slot * kBlockRows]);
-        const __m256i bytes = load32(&codes[slot * kBlockRows]);
-#pragma GCC unroll 4
-        for (int t = 0; t < kTokens; ++t) {
-          add_column(bytes, columns[slot][t], totals[t]);
-          settle(totals[t][0]), settle(totals[t][1]);
+          for (int t = 0; t < kTokens; ++t) {
+            add_column(bytes, columns[slot][t], totals[t]);
+            settle(totals[t][0]), settle(totals[t][1]);
+          }
         }
       }
 #pragma GCC unroll 4

@@ -5,18 +5,17 @@
 
 namespace aqlm::avx512 {
 
-// begin: vnni
 // 32 rows times eight tokens. One vpdpbusd makes 64 products, and adds them in fours.
-AQLM_VNNI void multiply_panel(const PanelProduct<int8_t>& job) {
+AQLM_VNNI void multiply_panel(const PanelProduct& job) {
   for (int64_t token = 0; token < job.tokens; token += kPanelTokens) {
-    const RoundedInputs<int8_t>* inputs = &job.inputs[token];
+    const RoundedInputs* inputs = &job.inputs[token];
     __m512i totals[kPanelTokens][2];
 #pragma GCC unroll 8
     for (int t = 0; t < kPanelTokens; ++t) {
-      totals[t][0] = totals[t][1] = _mm512_set1_epi32(inputs[t].start);
+      totals[t][0] = totals[t][1] = _mm512_set1_epi32(inputs[t].starts[0]);
     }
 #pragma GCC unroll 2
-    for (int64_t feature = 0; feature < job.octets * kOctet; feature += 4) {
+    for (int64_t feature = 0; feature < job.features; feature += 4) {
       const int8_t* weights = &job.panel.weights[feature * kBlockRows];
       const __m512i first = _mm512_loadu_si512(weights);
       const __m512i second = _mm512_loadu_si512(weights + 64);
@@ -38,7 +37,6 @@ AQLM_VNNI void multiply_panel(const PanelProduct<int8_t>& job) {
     }
   }
 }
-// end: vnni
 
 }  // namespace aqlm::avx512
 

@@ -96,6 +96,7 @@ struct Neon : Portable {
 
   static constexpr int kTokensTogether = 4;
   static constexpr int kTilesTogether = 1;
+  static constexpr double kCyclesPerByte = 0.2;
 
   static Vector min(Vector a, Vector b) {
     return {vminq_f32(a.low, b.low), vminq_f32(a.high, b.high)};
@@ -103,6 +104,8 @@ struct Neon : Portable {
   static Vector max(Vector a, Vector b) {
     return {vmaxq_f32(a.low, b.low), vmaxq_f32(a.high, b.high)};
   }
+
+  using Words = int16_t __attribute__((vector_size(16), may_alias));
 
   static Vector abs(Vector v) { return {vabsq_f32(v.low), vabsq_f32(v.high)}; }
   static float largest(Vector v) { return vmaxvq_f32(vmaxq_f32(v.low, v.high)); }
@@ -114,6 +117,15 @@ struct Neon : Portable {
       return vfmaq_f32(vextq_f32(x, x, 2), x, float32x4_t{1, 1, -1, -1});
     };
     return {four(v.low + v.high), four(v.low - v.high)};
+  }
+
+  // to[row] = codes[row] * factor + start, for a block of rows.
+  static void widen_codes(const uint8_t* codes, uint16_t factor, uint16_t start,
+                          uint16_t* to) {
+    for (int row = 0; row < kBlockRows; row += 8) {
+      vst1q_u16(&to[row], vmlaq_n_u16(vdupq_n_u16(start),
+                                      vmovl_u8(vld1_u8(&codes[row])), factor));
+    }
   }
 
   static void round_to_words(const float* from, int64_t count, float factor,

@@ -13,9 +13,12 @@
 #if defined(__clang__)
 #define AQLM_DOTPROD __attribute__((target("dotprod")))
 #define AQLM_I8MM __attribute__((target("i8mm")))
-#else
-#define AQLM_DOTPROD __attribute__((target("+dotprod")))
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define AQLM_DOTPROD
 #define AQLM_I8MM __attribute__((target("+i8mm")))
+#else  // GNU's assembler takes them only from Armv8.2 on.
+#define AQLM_DOTPROD __attribute__((target("arch=armv8.2-a+dotprod")))
+#define AQLM_I8MM __attribute__((target("arch=armv8.2-a+i8mm")))
 #endif
 
 namespace aqlm {

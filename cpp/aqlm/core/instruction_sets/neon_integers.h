@@ -8,9 +8,7 @@
 namespace aqlm {
 
 struct NeonBytes {
-  using Integer = int8_t;
   static constexpr int kTokens = 4;
-  static constexpr float kLargestInput = INT8_MAX;
 
   static int16x8_t round_octet(const float* from, float factor) {
     const int32x4_t low = vcvtnq_s32_f32(vmulq_n_f32(vld1q_f32(from), factor));
@@ -18,20 +16,22 @@ struct NeonBytes {
     return vqmovn_high_s32(vqmovn_s32(low), high);
   }
 
-  static void round(const float* x, float factor, RoundedInputs<Integer>& to) {
+  static float round(const float* x, float peak, RoundedInputs& to) {
     for (int i = 0; i < kSpan; i += kOctet) {
-      vst1_s8(&to.values[i], vqmovn_s16(round_octet(&x[i], factor)));
+      vst1_s8(&to.values[i], vqmovn_s16(round_octet(&x[i], INT8_MAX / peak)));
     }
+    return peak / INT8_MAX;
   }
 
   // The order stays [octet][row][feature].
-  static void pack(const Unpacked& from, Panel<Integer>& to) {
+  static void pack(const Unpacked& from, Panel& to) {
     for (int row = 0; row < kBlockRows; ++row) {
       int16x8_t weights[kSpanOctets], peaks = vdupq_n_s16(INT8_MAX + 1);
       int32x4_t squares = {};
 #pragma GCC unroll 16
       for (int octet = 0; octet < kSpanOctets; ++octet) {
-        const int16x8_t w = weights[octet] = vld1q_s16(from.weights[octet][row]);
+        const int16x8_t w = weights[octet] =
+            vld1q_s16(from.weights[octet][Unpacked::place(row)]);
         peaks = vmaxq_s16(peaks, vabsq_s16(w));
         squares =
             vmlal_high_s16(vmlal_s16(squares, vget_low_s16(w), vget_low_s16(w)), w, w);
@@ -51,7 +51,7 @@ struct NeonBytes {
  protected:
   static constexpr int kRows = 16;  // Of a tile, whose totals fill sixteen registers.
 
-  static void add_totals(const PanelProduct<Integer>& job, int64_t token, int row,
+  static void add_totals(const PanelProduct& job, int64_t token, int row,
                          int32x4_t totals) {
     float* sums = &job.sums[token * kBlockRows + row];
     const float32x4_t scaled = vcvtq_f32_s32(totals) * vld1q_f32(&job.panel.steps[row]);
@@ -64,7 +64,7 @@ struct DotprodBytes : NeonBytes {
   static constexpr double kCyclesPerOctet = 0.17;
 
   // The order is [octet][four rows][half of the octet][row][feature].
-  static void pack(const Unpacked& from, Panel<Integer>& to) {
+  static void pack(const Unpacked& from, Panel& to) {
     NeonBytes::pack(from, to);
     for (int i = 0; i < kSpan * kBlockRows; i += 32) {
       const int32x4_t a = vreinterpretq_s32_s8(vld1q_s8(&to.weights[i]));
@@ -75,13 +75,13 @@ struct DotprodBytes : NeonBytes {
   }
 
   AQLM_DOTPROD __attribute__((noinline, flatten)) static void multiply(
-      const PanelProduct<Integer>& job) {
+      const PanelProduct& job) {
     for (int64_t token = 0; token < job.tokens; token += kTokens) {
       for (int row = 0; row < kBlockRows; row += kRows) {
         int32x4_t totals[kTokens][kRows / 4] = {};
 #pragma GCC unroll 1
-        for (int64_t feature = 0; feature < job.octets * kOctet; feature += kOctet) {
-          const Integer* weights =
+        for (int64_t feature = 0; feature < job.features; feature += kOctet) {
+          const int8_t* weights =
               &job.panel.weights[feature * kBlockRows + row * kOctet];
           int8x8_t x[kTokens];
 #pragma GCC unroll 4
@@ -113,13 +113,13 @@ struct I8mmBytes : NeonBytes {
   static constexpr double kCyclesPerOctet = 0.1;
 
   AQLM_I8MM __attribute__((noinline, flatten)) static void multiply(
-      const PanelProduct<Integer>& job) {
+      const PanelProduct& job) {
     for (int64_t token = 0; token < job.tokens; token += kTokens) {
       for (int row = 0; row < kBlockRows; row += kRows) {
         int32x4_t totals[kTokens / 2][kRows / 2] = {};  // Each is [token][row].
 #pragma GCC unroll 1
-        for (int64_t feature = 0; feature < job.octets * kOctet; feature += kOctet) {
-          const Integer* weights =
+        for (int64_t feature = 0; feature < job.features; feature += kOctet) {
+          const int8_t* weights =
               &job.panel.weights[feature * kBlockRows + row * kOctet];
           const auto pair = [&](int t) {
             return vcombine_s8(vld1_s8(&job.inputs[token + t].values[feature]),

@@ -74,7 +74,6 @@ class BatchLookup {
     std::fill(&tables_[used * kTableFloats], &tables_[kColumns * kTableFloats], 0.0f);
   }
 
-  // begin: batch
   static void add_block(const uint8_t* codes, const float* tables, float* sums) {
     for (int64_t row = 0; row < kBlockRows; ++row, sums += kBatch) {
       Vector low = Simd::load(sums), high = Simd::load(sums + kLanes);
@@ -88,7 +87,6 @@ class BatchLookup {
       Simd::store(sums + kLanes, high);
     }
   }
-  // end: batch
 
   const Call& call_;
   const Layer& layer_;

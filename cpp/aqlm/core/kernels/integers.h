@@ -1,33 +1,29 @@
-// precision="fast" for prompts: unpacks a panel of weights to integers once, and
+// precision="fast" for prompts: unpacks a panel of weights to bytes once, and
 // multiplies every token by it.
-//
-// Bytes are too coarse for an input with outliers. So each octet of the inputs and of
-// the codebooks is first rotated by a Hadamard matrix, which spreads an outlier over
-// eight features and changes no dot product.
 #pragma once
 
 #include "core/evidence.h"
 #include "core/kernels/lookup.h"
 #include "core/kernels/nibbles.h"
+#include "core/kernels/rotation.h"
 
 namespace aqlm {
 
 template <typename Simd, typename Product>
 class Integers {
   using Vector = typename Simd::Vector;
-  using Integer = typename Product::Integer;
-  using Inputs = RoundedInputs<Integer>;
-  using Octet = int16_t __attribute__((vector_size(2 * kOctet)));
+  using Octet = int16_t __attribute__((vector_size(2 * kOctet), may_alias));
 
  public:
   // The error is predicted from an average, which takes many rows.
   static double cost(const Call& call) {
     const Layer& layer = call.layer;
     if (!call.fast || !Tables<Simd>::suit(call) || layer.in_group % kOctet != 0 ||
-        layer.books > kMostBooks || layer.rows < 64 || call.tokens < Product::kTokens) {
+        layer.books * layer.in_group > kMostTables * kOctet || layer.rows < 64 ||
+        call.tokens < Product::kTokens) {
       return kNever;
     }
-    const double unpack = (0.9 * layer.books + 1) * divide_up(call.tokens, kChunk);
+    const double unpack = (1.15 * layer.books + 2.3) * divide_up(call.tokens, kChunk);
     const double multiply = Product::kCyclesPerOctet * padded(call.tokens);
     const double prepare = 12.0 * call.tokens + 4000.0 * layer.books / layer.groups;
     return (layer.rows * (unpack + multiply) + prepare) * (layer.in_group / kOctet);
@@ -41,14 +37,14 @@ class Integers {
         pieces_(layer_.in_group / kOctet),
         chunk_(padded(std::min(call.tokens, kChunk))),
         evidence_(call) {
-    Arena after_workers = arena;  // join() has the scratch to itself.
+    Arena after_workers = arena;  // redo() has the scratch to itself.
     after_workers.take(
         fallback(call).scratch_floats(one_token(call, 0), layer_.blocks()));
     entries_ = arena.take(layer_.books * kByteCodes * layer_.in_group);
     tables_ = arena.take<Octet>(layer_.books * kByteCodes * pieces_);
-    inputs_ = arena.take<Inputs>(spans(call) * chunk_);
+    inputs_ = arena.take<RoundedInputs>(spans(call) * chunk_);
     unpacked_ = arena.take<Unpacked>(1);
-    panels_ = arena.take<Panel<Integer>>(kSpansTogether);
+    panels_ = arena.take<Panel>(kSpansTogether);
     sums_ = arena.take(chunk_ * kBlockRows);
     if (after_workers.used() > arena.used()) arena = after_workers;
   }
@@ -66,26 +62,28 @@ class Integers {
     }
   }
 
-  // Computes a token again if its outputs are too small for the rounding that they
-  // carry, as when large products cancel, or are beyond a float's range.
-  static void join(const Call& call, float* scratch, MutableFloats out) {
+  static bool join(const Call& call, float*, MutableFloats) {
     Evidence evidence(call);
-    evidence.add_up_blocks();
-    for (int64_t token = 0; token < call.tokens; ++token) {
-      if (evidence.is_precise(token)) continue;
-      const Call one = one_token(call, token);
-      const Kernel kernel = fallback(call);
+    evidence.find_doubtful();
+    return *evidence.doubtful_count > 0;
+  }
+
+  static void redo(const Call& call, int64_t worker, int64_t workers, float* scratch,
+                   MutableFloats out) {
+    const Evidence evidence(call);
+    const Kernel kernel = fallback(call);
+    for (int64_t i = worker; i < *evidence.doubtful_count; i += workers) {
+      const Call one = one_token(call, evidence.doubtful[i]);
       kernel.run(one, {0, kernel.reads_narrow_codes ? 1 : one.parts()}, scratch,
-                 out.from(token * call.layer.rows));
+                 out.from(evidence.doubtful[i] * call.layer.rows));
     }
   }
 
  private:
-  static constexpr int64_t kChunk = 128;  // These tokens share one unpacking.
-  static constexpr int64_t kMostBooks = 16;
+  static constexpr int64_t kChunk = 128;      // These tokens share one unpacking.
+  static constexpr int64_t kMostTables = 16;  // Of 256 octets. 16 bits address them.
   // Multiplying pushes the tables out of the L1 cache, so unpacking goes in runs.
   static constexpr int64_t kSpansTogether = 8;
-  static constexpr float kLeastPeak = 1e-15f;
 
   static int64_t padded(int64_t tokens) {
     return divide_up(tokens, Product::kTokens) * Product::kTokens;
@@ -94,26 +92,6 @@ class Integers {
   static Kernel fallback(const Call& call) {
     return call.layer.narrow_books ? nibble_kernel<Simd>()
                                    : kernel_of<Lookup<Simd>>("lookup");
-  }
-
-  struct Measures {
-    float peak;
-    float squares;
-  };
-
-  static Measures rotate(float* values, int64_t count) {
-    Vector peaks[2] = {}, squares[2] = {};
-    for (int64_t i = 0; i < count; i += 2 * kOctet) {
-#pragma GCC unroll 2
-      for (int half = 0; half < 2; ++half) {
-        const Vector rotated = Simd::hadamard(Simd::load(&values[i + half * kOctet]));
-        Simd::store(&values[i + half * kOctet], rotated);
-        peaks[half] = Simd::max(peaks[half], Simd::abs(rotated));
-        squares[half] = Simd::multiply_add(rotated, rotated, squares[half]);
-      }
-    }
-    return {std::max(kLeastPeak, Simd::largest(Simd::max(peaks[0], peaks[1]))),
-            Simd::sum(squares[0] + squares[1])};
   }
 
   // The tables are [book][code][piece]. Short codebooks repeat, so that every byte is a
@@ -127,31 +105,30 @@ class Integers {
       for (int64_t copy = 0; copy < book_floats; copy += stored) {
         layer_.codebooks.read(book * stored, stored, &entries[copy]);
       }
-      const Measures measures = rotate(entries, book_floats);
-      reach += measures.peak + 0 * measures.squares;  // The peak may hide a NaN.
+      const Measures measures = rotate<Simd, false>(entries, book_floats);
+      reach += measures.peak + 0 * measures.squares;  // A NaN spoils every token.
     }
-    const float unit = reach / (kLargestSum - kMostBooks);
+    const float unit = reach / (kLargestSum - kMostTables);
     Simd::round_to_words(entries_, layer_.books * book_floats, 1 / unit,
                          reinterpret_cast<int16_t*>(tables_));
-    unit_ = unit / kOctet;  // The two rotations multiply a dot product by eight.
+    unit_ = unit / kRotated;
   }
 
   void round_inputs(Range tokens) {
     const int64_t width = layer_.in_features();
     for (int64_t t = 0; t < padded(tokens.size()); ++t) {
       for (int64_t span = 0; span < spans(call_); ++span) {
-        Inputs& inputs = inputs_[span * chunk_ + t];
+        RoundedInputs& inputs = inputs_[span * chunk_ + t];
         if (t >= tokens.size()) {
           inputs = {};
           continue;
         }
         const Range features = Range{0, width}.piece(span * kSpan, kSpan);
-        float x[kSpan];
+        alignas(kLineBytes) float x[kSpan];
         call_.x.read((tokens.first + t) * width + features.first, features.size(), x);
         std::fill(x + features.size(), x + kSpan, 0.0f);
-        const Measures measures = rotate(x, kSpan);
-        Product::round(x, Product::kLargestInput / measures.peak, inputs);
-        inputs.step = measures.peak / Product::kLargestInput * unit_;
+        const Measures measures = rotate<Simd, true>(x, kSpan);
+        inputs.step = Product::round(x, measures.peak, inputs) * unit_;
         if (blocks_.first == 0) {
           evidence_.inputs[(tokens.first + t) * spans(call_) + span] = {
               inputs.step * inputs.step, measures.squares * unit_ * unit_};
@@ -173,70 +150,106 @@ class Integers {
     const auto octets_of = [&](int64_t span) {
       return Range{0, octets_}.piece(span * kSpanOctets, kSpanOctets);
     };
+    const auto features_of = [&](int64_t span) {
+      return divide_up(octets_of(span).size() * kOctet, kRotated) * kRotated;
+    };
     for (int64_t first = 0; first < spans(call_); first += kSpansTogether) {
       const Range run = Range{0, spans(call_)}.piece(first, kSpansTogether);
       for (int64_t span = run.first; span < run.end; ++span) {
         unpack(block, octets_of(span));
+        mix_octets<Simd>(*unpacked_, features_of(span));
         Product::pack(*unpacked_, panels_[span - first]);
-        weigh(panels_[span - first], evidence_.weights[block * spans(call_) + span]);
+        evidence_.weights[block * spans(call_) + span] = weigh(panels_[span - first]);
       }
       for (int64_t span = run.first; span < run.end; ++span) {
         Product::multiply({panels_[span - first], &inputs_[span * chunk_], tokens,
-                           octets_of(span).size(), sums_});
+                           features_of(span), sums_});
       }
     }
   }
 
   __attribute__((noinline)) void unpack(int64_t block, Range octets) {
     const int64_t books = layer_.books, pieces = pieces_;
+    const int64_t tile_codes = layer_.code_offset(1, 0);
     const auto* codes = static_cast<const uint8_t*>(layer_.codes);
-    auto* to = reinterpret_cast<Octet*>(unpacked_->weights);
-    int64_t group = octets.first / pieces, piece = octets.first % pieces;
-    for (int64_t octet = 0; octet < octets.size(); ++octet, to += kBlockRows) {
-      const uint8_t* columns[kMostBooks];
+    const auto column_at = [&](uint64_t column, int64_t block) {
+      return &codes[column / kTileColumns * tile_codes + block * kBlockCodes +
+                    column % kTileColumns * kBlockRows];
+    };
+    // Where each code's entry lies in the tables. Vectors find that for many at once.
+    alignas(kLineBytes) uint16_t places[kSpanOctets * kMostTables][kBlockRows];
+    uint64_t first = octets.first / pieces * books, piece = octets.first % pieces;
+    for (int64_t octet = 0; octet < octets.size(); ++octet) {
+#pragma GCC unroll 1
       for (int64_t book = 0; book < books; ++book) {
-        const uint64_t column = group * books + book;
-        columns[book] = &codes[layer_.code_offset(column / kTileColumns, block) +
-                               column % kTileColumns * kBlockRows];
-        if (block + 1 < blocks_.end) __builtin_prefetch(columns[book] + kBlockCodes);
+        Simd::widen_codes(column_at(first + book, block), pieces * sizeof(Octet),
+                          (book * kByteCodes * pieces + piece) * sizeof(Octet),
+                          places[octet * books + book]);
       }
-      pieces == 1 ? add_entries(columns, books, tables_, 1, to)
-                  : add_entries(columns, books, &tables_[piece], pieces, to);
-      if (++piece == pieces) piece = 0, ++group;
+      if (++piece == static_cast<uint64_t>(pieces)) piece = 0, first += books;
+    }
+    auto* to = reinterpret_cast<Octet*>(unpacked_->weights);
+    const auto* tables = reinterpret_cast<const char*>(tables_);
+    // The next span lies in other tiles, where no CPU would look for it.
+    const bool is_last = octets.end == octets_;
+    const int64_t next_block = std::min(block + is_last, blocks_.end - 1);
+    const uint64_t columns = layer_.columns();
+    uint64_t next = is_last ? 0 : first;
+    for (int64_t octet = 0; octet < octets.size(); ++octet, to += kBlockRows) {
+      for (int64_t book = 0; book < books && next < columns; book += 2, next += 2) {
+        __builtin_prefetch(column_at(next, next_block));
+      }
+      // So that the usual counts are unrolled.
+      books == 4   ? add_entries(&places[octet * 4], 4, tables, to)
+      : books == 2 ? add_entries(&places[octet * 2], 2, tables, to)
+                   : add_entries(&places[octet * books], books, tables, to);
     }
     std::fill_n(to, (kSpanOctets - octets.size()) * kBlockRows, Octet{});
   }
 
   // begin: unpack
-  // One octet of each of a block's rows: a load and an addition for each code.
-  __attribute__((always_inline)) static void add_entries(const uint8_t* const* columns,
-                                                         int64_t books,
-                                                         const Octet* tables,
-                                                         int64_t stride, Octet* to) {
-    for (int64_t row = 0; row < kBlockRows; row += 8) {
-      Octet sums[8] = {};
+  // Eight weights of each of 32 rows. An Octet is a vector of eight 16-bit integers, so
+  // a code costs one load and one addition.
+  __attribute__((always_inline)) static void add_entries(
+      const uint16_t (*places)[kBlockRows], int64_t books, const char* tables,
+      Octet* to) {
+#pragma GCC unroll 16
+    for (int row = 0; row < kBlockRows; row += 2) {
+      Octet first = {}, second = {};
       for (int64_t book = 0; book < books; ++book) {
-        const Octet* table = &tables[book * kByteCodes * stride];
-#pragma GCC unroll 8
-        for (int i = 0; i < 8; ++i) sums[i] += table[columns[book][row + i] * stride];
+        uint32_t both;
+        std::memcpy(&both, &places[book][row], sizeof both);
+        first += *reinterpret_cast<const Octet*>(tables + (both & 0xffff));
+        second += *reinterpret_cast<const Octet*>(tables + (both >> 16));
       }
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) to[row + i] = sums[i];
+      to[Unpacked::place(row)] = first, to[Unpacked::place(row + 1)] = second;
     }
   }
   // end: unpack
 
-  void weigh(const Panel<Integer>& panel, Evidence::Rounded& total) const {
-    // Each entry was rounded to a unit, and for bytes their sum again, to a step.
-    const Vector again = Simd::splat(sizeof(Integer) == 1);
-    Vector steps = {}, squares = {};
+  Evidence::Weights weigh(const Panel& panel) const {
+    // Before a sum was rounded to its step, each of its entries was, to a unit.
+    const Vector units = Simd::splat(layer_.books * kRotated / kOctet);
+    Vector steps[kBlockRows / kLanes], squares[kBlockRows / kLanes];
     for (int64_t row = 0; row < kBlockRows; row += kLanes) {
       const Vector gain = Simd::load(&scales_[row]) * Simd::load(&scales_[row]);
       const Vector step = Simd::load(&panel.steps[row]);
-      steps = steps + gain * (step * step * again + Simd::splat(layer_.books));
-      squares = squares + gain * Simd::load(&panel.squares[row]);
+      steps[row / kLanes] = gain * (step * step + units);
+      squares[row / kLanes] = gain * Simd::load(&panel.squares[row]);
     }
-    total = {Simd::sum(steps), Simd::sum(squares)};
+    return {spread_of(steps), spread_of(squares)};
+  }
+
+  static Evidence::Spread spread_of(const Vector (&rows)[kBlockRows / kLanes]) {
+    Vector sums = {}, peaks = Simd::splat(1e-30f), squares = {};
+    for (const Vector& each : rows) sums = sums + each, peaks = Simd::max(peaks, each);
+    const float peak = Simd::largest(peaks);
+    for (const Vector& each : rows) {
+      const Vector share =
+          each * Simd::splat(1 / peak);  // Or its square could overflow.
+      squares = squares + share * share;
+    }
+    return {Simd::sum(sums), peak, peak * std::sqrt(Simd::sum(squares))};
   }
 
   void store(int64_t block, Range tokens, MutableFloats out) {
@@ -270,9 +283,9 @@ class Integers {
   float bias_[kBlockRows];
   float* entries_;
   Octet* tables_;
-  Inputs* inputs_;  // [span][token]
+  RoundedInputs* inputs_;  // [span][token]
   Unpacked* unpacked_;
-  Panel<Integer>* panels_;
+  Panel* panels_;
   float* sums_;  // [token][kBlockRows]
 };
 
@@ -281,6 +294,7 @@ constexpr Kernel integer_kernel() {
   Kernel kernel = kernel_of<Integers<Simd, Product>>("integers");
   kernel.shared_floats = Evidence::floats;
   kernel.join = Integers<Simd, Product>::join;
+  kernel.redo = Integers<Simd, Product>::redo;
   return kernel;
 }
 

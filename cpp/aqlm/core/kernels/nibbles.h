@@ -23,7 +23,8 @@ class Nibbles {
         layer.rows < 64) {
       return kNever;
     }
-    return (0.09 * layer.rows + 3.0 * layer.in_group) * layer.books * call.tokens;
+    return Simd::kCyclesPerByte * (layer.rows + 55.0 * layer.in_group) * layer.books *
+           call.tokens;
   }
 
   Nibbles(const Call& call, Range parts, Arena& arena)
@@ -73,7 +74,7 @@ class Nibbles {
     return call.slices * slice_floats(call.layer);
   }
 
-  static void join(const Call& call, float* scratch, MutableFloats out) {
+  static bool join(const Call& call, float* scratch, MutableFloats out) {
     float* slices = call.shared;
     Arena arena(scratch);
     Nibbles worker(call, {0, 0}, arena);
@@ -88,12 +89,23 @@ class Nibbles {
       total = {total.offset + rounding.offset, total.variance + rounding.variance};
     }
     worker.conclude(0, slices, total, worker.read_gains(), out);
+    return false;
   }
 
  private:
   static constexpr Kernel kExact = kernel_of<Lookup<Simd>>("lookup");
+  static constexpr int64_t kFirstCodes = 2048;
 
   void sum(Range tokens, Range slice, float* sums, Rounding* roundings) {
+    // The lookups fetch ahead of themselves. These codes arrive while tables are
+    // filled.
+    const int64_t offset =
+        layer_.code_offset(slice.first * layer_.books / kTileColumns, 0);
+    const int64_t head =
+        std::min(kFirstCodes, layer_.code_offset(layer_.tiles(), 0) - offset);
+    for (int64_t i = 0; i < head; i += kLineBytes) {
+      __builtin_prefetch(static_cast<const uint8_t*>(layer_.codes) + offset + i);
+    }
     std::fill_n(sums, tokens.size() * rows_, 0.0f);
     for (int64_t start = slice.first; start < slice.end; start += kChunkGroups) {
       const Range groups = slice.piece(start, kChunkGroups);
@@ -126,7 +138,8 @@ class Nibbles {
       Simd::store(&gains_[i], gain);
       total = total + gain, largest = Simd::max(largest, gain);
     }
-    return with_spread(Simd::sum(total), Simd::largest(largest));
+    const float all = Simd::sum(total), peak = Simd::largest(largest);
+    return with_spread(all, std::sqrt(peak) * std::sqrt(all), peak);
   }
 
   // Stores a token's outputs, unless they are too small for the rounding that they

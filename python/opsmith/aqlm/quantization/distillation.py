@@ -87,7 +87,7 @@ class Distillation:
             yield first + len(batch), float(total) / len(batch)
 
     def state(self) -> dict[str, Tensor]:
-        state = {}
+        state: dict[str, Tensor] = {}
         for number, parameter in enumerate(self._parameters):
             moments = self._optimizer.state[parameter] | {"value": parameter}
             state |= {f"{number}.{key}": t.detach().cpu() for key, t in moments.items()}

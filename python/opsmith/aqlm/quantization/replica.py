@@ -37,10 +37,11 @@ class Replica(torch.nn.Module):
         self.model.load_state_dict(tensors, strict=False, assign=True)
         for name, module in list(self.model.named_modules()):
             if f"{name}.codes" in tensors:
-                parts = (
-                    tensors[f"{name}.{k}"] for k in ("codes", "codebooks", "scales")
+                codes, codebooks, scales = (
+                    tensors[f"{name}.{key}"] for key in ("codes", "codebooks", "scales")
                 )
-                self.model.set_submodule(name, CodedLinear(*parts, bias=module.bias))
+                coded = CodedLinear(codes, codebooks, scales, module.bias)
+                self.model.set_submodule(name, coded)
             elif isinstance(module, torch.nn.Linear):
                 self.model.set_submodule(name, DenseLinear(module.weight, module.bias))
         widen_all_but_matrices(self.model)

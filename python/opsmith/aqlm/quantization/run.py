@@ -78,7 +78,7 @@ def quantize(
     length = min(_WINDOW_TOKENS, longest_text(config.architecture()))
     device = training_device(device)
     if work.tuning_windows:
-        weight_bytes = (config.architecture().dtype or torch.float32).itemsize
+        weight_bytes = getattr(config.architecture().dtype, "itemsize", 4)
         require_room(needed_bytes(skeleton, scheme, length, weight_bytes), device)
     elif device.type != "cpu":
         raise OpsmithError(

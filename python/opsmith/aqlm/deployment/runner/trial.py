@@ -17,6 +17,8 @@ _PROMPT, _STEPS = 20, 4
 _TOLERANCES = {torch.float32: 0.005, torch.float16: 0.03}
 # Fast kernels round at random, so two right runs differ about as one does from the exact.
 _TIMES_THE_ROUNDING = 3
+# A fast head gives only the likely tokens their logits, so only those are compared.
+_LIKELIEST = 16
 
 
 class Trial:
@@ -35,9 +37,10 @@ class Trial:
             model.config.vocab_size, (1, length), generator=generator
         )
         self._ends = range(max(1, length - _STEPS), length + 1)
+        self._is_screened = precision == "fast"
         self._wanted = self._logits(model, "exact")
         self._allowed = _TOLERANCES[cache]
-        if precision != "exact":
+        if self._is_screened:
             rounding = self._error(self._logits(model, precision))
             self._allowed += _TIMES_THE_ROUNDING * rounding
 
@@ -64,4 +67,9 @@ class Trial:
 
     def _error(self, logits: Tensor) -> float:
         spread = self._wanted - self._wanted.mean(dim=1, keepdim=True)
-        return float((logits - self._wanted).norm() / spread.norm())
+        errors = logits - self._wanted
+        if self._is_screened:
+            count = min(_LIKELIEST, logits.shape[1])
+            likely = [each.topk(count).indices for each in (logits, self._wanted)]
+            errors = errors.gather(1, torch.cat(likely, 1))
+        return float((errors.square().mean() / spread.square().mean()).sqrt())

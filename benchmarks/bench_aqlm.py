@@ -1,4 +1,4 @@
-"""Time the AQLM operator beside its peers, and print Markdown tables.
+"""Time the AQLM operator beside its peers, and print a Markdown table.
 
 Set LLAMA_CPP to the source of llama.cpp to include ggml.
 """
@@ -19,7 +19,7 @@ import aqlm_peers as peers  # noqa: E402
 import llama_cpp  # noqa: E402
 
 ROUNDS = 7
-TURN_SECONDS = 0.025
+TURN_SECONDS = 0.06
 EVICTION_BYTES = 256 * 2**20
 # Thread pools spin for a while after a call, which would slow the next candidate.
 SETTLE_SECONDS = 0.01
@@ -27,7 +27,7 @@ SETTLE_SECONDS = 0.01
 TOKEN, PROMPT, SMALL = "one token", "128 tokens", "one token, 576×1536"
 DENSE, XNNPACK, Q2_K = "dense float32", "XNNPACK 4-bit", "ggml Q2_K"
 FLOOR = "reading 2-bit codes once"
-COLUMNS = [(1, "warm"), (1, "cold"), (2, "warm"), (2, "cold")]
+THREADS = (1, 2)
 COMPARISONS = [
     (TOKEN, "4x4 fast", [XNNPACK, Q2_K, FLOOR]),
     (TOKEN, "8x4 fast", [XNNPACK]),
@@ -36,13 +36,14 @@ COMPARISONS = [
     (TOKEN, "1x16 exact", ["`aqlm` 1x16", DENSE]),
     (PROMPT, "4x4 fast", [XNNPACK]),
     (PROMPT, "8x4 fast", [XNNPACK]),
+    (PROMPT, "2x8 fast", [XNNPACK]),
     (PROMPT, "2x8 exact", [XNNPACK, DENSE]),
     (SMALL, "8x4 fast", [DENSE]),
     (SMALL, "2x8 exact", [DENSE]),
 ]
 
-#: Milliseconds, by case, candidate, threads and cache.
-Times = dict[tuple[str, str, int, str], float]
+#: Milliseconds in each round, by case, candidate and threads.
+Times = dict[tuple[str, str, int], list[float]]
 
 
 def random_layer(inputs: int, outputs: int, books: int, bits: int) -> peers.Layer:
@@ -74,6 +75,7 @@ def candidates() -> dict[tuple[str, str], peers.Candidate]:
         (TOKEN, FLOOR): peers.read_once(large[0]),
         (PROMPT, "4x4 fast"): peers.opsmith(two_bits, prompt, "fast"),
         (PROMPT, "8x4 fast"): peers.opsmith(four_bits, prompt, "fast"),
+        (PROMPT, "2x8 fast"): peers.opsmith(large, prompt, "fast"),
         (PROMPT, "2x8 exact"): peers.opsmith(large, prompt),
         (PROMPT, XNNPACK): peers.xnnpack(weight, prompt),
         (PROMPT, DENSE): peers.dense(weight, prompt),
@@ -104,44 +106,33 @@ def measure(field: dict[tuple[str, str], peers.Candidate]) -> Times:
     turns = collections.defaultdict(list)
     for round_ in range(1 + ROUNDS):
         for key, prepare in field.items():
-            for threads in (1, 2):
+            for threads in THREADS:
                 torch.set_num_threads(threads)
                 call = prepare(threads)
                 time.sleep(SETTLE_SECONDS)
-                cold, warm = take_turn(call, evict), take_turn(call, lambda: None)
+                milliseconds = take_turn(call, evict)
                 if round_ > 0:  # The first round pays for compiling.
-                    turns[*key, threads, "cold"].append(cold)
-                    turns[*key, threads, "warm"].append(warm)
-    return {key: statistics.median(samples) for key, samples in turns.items()}
-
-
-def print_table(titles: list[str], rows: list[list[str]]) -> None:
-    columns = [f"{n} thread{'s' * (n > 1)}, {cache}" for n, cache in COLUMNS]
-    print(f"| {' | '.join(titles + columns)} |")
-    print("|" + "---|" * len(titles) + "--:|" * len(columns))
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
-    print()
+                    turns[*key, threads].append(milliseconds)
+    return turns
 
 
 def report(times: Times) -> None:
-    field = list(dict.fromkeys(key[:2] for key in times))
-    print("Milliseconds:\n")
-    print_table(
-        ["Case", "Kernel"],
-        [
-            [*key, *(f"{times[*key, *column]:.3g}" for column in COLUMNS)]
-            for key in field
-        ],
-    )
-
-    print("How many times as fast Opsmith is:\n")
-    rows = []
+    """Print how many times as fast Opsmith is, from the worst round to the best."""
+    print("| Case | Ours | ms | Against | One thread | Two threads |")
+    print("|---|---|--:|---|--:|--:|")
     for case, ours, others in COMPARISONS:
-        for other in (name for name in others if (case, name) in field):
-            ratios = (times[case, other, *c] / times[case, ours, *c] for c in COLUMNS)
-            rows.append([case, ours, other, *(f"{ratio:.2f}" for ratio in ratios)])
-    print_table(["Case", "Ours", "Against"], rows)
+        for other in (name for name in others if (case, name, 1) in times):
+            cells = [
+                case,
+                ours,
+                f"{statistics.median(times[case, ours, 1]):.3g}",
+                other,
+            ]
+            for n in THREADS:
+                pairs = zip(times[case, other, n], times[case, ours, n], strict=True)
+                ratios = [theirs / mine for theirs, mine in pairs]
+                cells.append(f"{min(ratios):.1f} to {max(ratios):.1f}")
+            print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,8 @@ struct RoundedInputs {
   float step;
 };
 
-// Adds steps[row] * step * (the row · the token) to sums[token][row].
+// Adds steps[row] * step * (the row · the token) to sums[token][row]. It is passed
+// by value, or each store to the sums would make a product load it again.
 struct PanelProduct {
   const Panel& panel;
   const RoundedInputs* inputs;

@@ -153,8 +153,7 @@ struct Avx2Bytes : OffsetBytes {
     return step;
   }
 
-  __attribute__((noinline, flatten)) static void multiply(const PanelProduct& shared) {
-    const PanelProduct job = shared;  // Or each store would make it load these again.
+  __attribute__((noinline, flatten)) static void multiply(PanelProduct job) {
     for (int64_t token = 0; token < job.tokens; token += kTokens) {
       for (int row = 0; row < kBlockRows; row += 2 * kLanes) {
         __m256i totals[kTokens][2] = {};

@@ -33,6 +33,6 @@ inline constexpr int kTilesTogether = 4;
 void add_nibble_lookups(const NibbleTile& tile, int64_t tokens);
 
 inline constexpr int kPanelTokens = 8;
-void multiply_panel(const PanelProduct& job);
+void multiply_panel(PanelProduct job);
 
 }  // namespace aqlm::avx512

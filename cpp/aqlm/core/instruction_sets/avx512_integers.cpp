@@ -6,7 +6,7 @@
 namespace aqlm::avx512 {
 
 // 32 rows times eight tokens. One vpdpbusd makes 64 products, and adds them in fours.
-AQLM_VNNI void multiply_panel(const PanelProduct& job) {
+AQLM_VNNI void multiply_panel(PanelProduct job) {
   for (int64_t token = 0; token < job.tokens; token += kPanelTokens) {
     const RoundedInputs* inputs = &job.inputs[token];
     __m512i totals[kPanelTokens][2];

@@ -75,7 +75,7 @@ struct DotprodBytes : NeonBytes {
   }
 
   AQLM_DOTPROD __attribute__((noinline, flatten)) static void multiply(
-      const PanelProduct& job) {
+      PanelProduct job) {
     for (int64_t token = 0; token < job.tokens; token += kTokens) {
       for (int row = 0; row < kBlockRows; row += kRows) {
         int32x4_t totals[kTokens][kRows / 4] = {};
@@ -112,8 +112,7 @@ struct DotprodBytes : NeonBytes {
 struct I8mmBytes : NeonBytes {
   static constexpr double kCyclesPerOctet = 0.1;
 
-  AQLM_I8MM __attribute__((noinline, flatten)) static void multiply(
-      const PanelProduct& job) {
+  AQLM_I8MM __attribute__((noinline, flatten)) static void multiply(PanelProduct job) {
     for (int64_t token = 0; token < job.tokens; token += kTokens) {
       for (int row = 0; row < kBlockRows; row += kRows) {
         int32x4_t totals[kTokens / 2][kRows / 2] = {};  // Each is [token][row].

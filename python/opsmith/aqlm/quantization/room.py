@@ -13,7 +13,7 @@ from opsmith.aqlm.quantization.fisher import WIDEST
 from opsmith.errors import OpsmithError
 from opsmith.system.memory import free_bytes
 
-# Measured: how many float32 copies of each are alive at the peak.
+# At most so many float32 copies of each are alive at the peak.
 _COPIES_OF_LOGITS = 10
 _COPIES_OF_ACTIVATIONS = 2
 _COPIES_OF_A_MATRIX = 3

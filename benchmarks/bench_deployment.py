@@ -108,7 +108,8 @@ def loss_of_16_bits(checkpoint: Path, folder: Path) -> str:
 def eight_billion(folder: Path) -> str:
     checkpoint, file = folder / "8B", folder / "8B.pte"
     peers.random_checkpoint(checkpoint, peers.EIGHT_BILLION, Scheme(2, 8))
-    cost = cost_of(sys.executable, "-m", "opsmith", "aqlm", "export", checkpoint, file)
+    command = (sys.executable, "-m", "opsmith", "aqlm", "export", checkpoint, file)
+    cost = cost_of(*command, "--precision", "exact")
     run = cost_of(
         build_generator(), file, "--ignore-eos", "--max-tokens", 32, *range(64)
     )

@@ -334,7 +334,7 @@ plt.show()
 # that piece while it is in the cache. With each entry rounded to 16 bits, unpacking is a
 # load and an addition for each byte of codes.
 #
-# .. literalinclude:: /../cpp/aqlm/core/kernels/integers.h
+# .. literalinclude:: /../cpp/aqlm/core/kernels/unpacking.h
 #    :region: unpack
 #
 # Bytes are too coarse for an input with a few very large values. So both sides are first

@@ -300,8 +300,8 @@ for name, text in answers.items():
 # %%
 # Four bits cost little. AQLM is known for two bits a weight, which ``--scheme 4x4`` gives,
 # but a model this small has little redundancy to spare. At two bits one short answer may
-# still read well, while the perplexity is far higher, as the figures in
-# :doc:`/reference/language-models` show. The AQLM paper's two-bit results are for models
+# still read well, while the perplexity is far higher, even after ``--effort full``, as
+# :doc:`/reference/language-models` shows. The AQLM paper's two-bit results are for models
 # of seven billion weights and more, fine-tuned on GPUs. Nor do two bits halve the file,
 # since the embedding stays as it is. For a model this small, use 8x4.
 #

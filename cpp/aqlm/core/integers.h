@@ -16,6 +16,12 @@ inline int64_t spans(const Call& call) {
   return divide_up(call.layer.in_features(), kSpan);
 }
 
+// Those of a span that are not zeros once they are rotated.
+inline int64_t rotated_features(const Layer& layer, int64_t span) {
+  return std::min(divide_up(layer.in_features(), kRotated) * kRotated - span * kSpan,
+                  kSpan);
+}
+
 // No sum of rounded entries is larger. Once they are rotated, the squares of a quarter
 // of a span still fit an int32.
 inline constexpr int kLargestSum = 2895;

@@ -5,22 +5,20 @@
 #include "core/evidence.h"
 #include "core/kernels/lookup.h"
 #include "core/kernels/nibbles.h"
-#include "core/kernels/rotation.h"
+#include "core/kernels/unpacking.h"
 
 namespace aqlm {
 
 template <typename Simd, typename Product>
 class Integers {
   using Vector = typename Simd::Vector;
-  using Octet = int16_t __attribute__((vector_size(2 * kOctet), may_alias));
 
  public:
   // The error is predicted from an average, which takes many rows.
   static double cost(const Call& call) {
     const Layer& layer = call.layer;
-    if (!call.fast || !Tables<Simd>::suit(call) || layer.in_group % kOctet != 0 ||
-        layer.books * layer.in_group > kMostTables * kOctet || layer.rows < 64 ||
-        call.tokens < Product::kTokens) {
+    if (!call.fast || !Tables<Simd>::suit(call) || !Unpacker<Simd>::suits(layer) ||
+        layer.rows < 64 || call.tokens < Product::kTokens) {
       return kNever;
     }
     const double unpack = (1.15 * layer.books + 2.3) * divide_up(call.tokens, kChunk);
@@ -33,24 +31,20 @@ class Integers {
       : call_(call),
         layer_(call.layer),
         blocks_(blocks),
-        octets_(layer_.in_features() / kOctet),
-        pieces_(layer_.in_group / kOctet),
         chunk_(padded(std::min(call.tokens, kChunk))),
-        evidence_(call) {
-    Arena after_workers = arena;  // redo() has the scratch to itself.
-    after_workers.take(
-        fallback(call).scratch_floats(one_token(call, 0), layer_.blocks()));
-    entries_ = arena.take(layer_.books * kByteCodes * layer_.in_group);
-    tables_ = arena.take<Octet>(layer_.books * kByteCodes * pieces_);
-    inputs_ = arena.take<RoundedInputs>(spans(call) * chunk_);
-    unpacked_ = arena.take<Unpacked>(1);
-    panels_ = arena.take<Panel>(kSpansTogether);
-    sums_ = arena.take(chunk_ * kBlockRows);
-    if (after_workers.used() > arena.used()) arena = after_workers;
+        evidence_(call),
+        unpacker_(layer_, blocks, arena),
+        inputs_(arena.take<RoundedInputs>(spans(call) * chunk_)),
+        panels_(arena.take<Panel>(kSpansTogether)),
+        sums_(arena.take(chunk_ * kBlockRows)) {
+    // redo() has all the scratch to itself, and may need more.
+    const int64_t redoing =
+        fallback(call).scratch_floats(one_token(call, 0), layer_.blocks());
+    arena.take(std::max<int64_t>(redoing - arena.used(), 0));
   }
 
   void run(MutableFloats out) {
-    round_codebooks();
+    unit_ = unpacker_.round_codebooks() / kRotated;
     for (int64_t first = 0; first < call_.tokens; first += kChunk) {
       const Range tokens = Range{0, call_.tokens}.piece(first, kChunk);
       round_inputs(tokens);
@@ -80,8 +74,7 @@ class Integers {
   }
 
  private:
-  static constexpr int64_t kChunk = 128;      // These tokens share one unpacking.
-  static constexpr int64_t kMostTables = 16;  // Of 256 octets. 16 bits address them.
+  static constexpr int64_t kChunk = 128;  // These tokens share one unpacking.
   // Multiplying pushes the tables out of the L1 cache, so unpacking goes in runs.
   static constexpr int64_t kSpansTogether = 8;
 
@@ -92,26 +85,6 @@ class Integers {
   static Kernel fallback(const Call& call) {
     return call.layer.narrow_books ? nibble_kernel<Simd>()
                                    : kernel_of<Lookup<Simd>>("lookup");
-  }
-
-  // The tables are [book][code][piece]. Short codebooks repeat, so that every byte is a
-  // valid code.
-  void round_codebooks() {
-    const int64_t stored = layer_.entries * layer_.in_group;
-    const int64_t book_floats = kByteCodes * layer_.in_group;
-    float reach = 0;
-    for (int64_t book = 0; book < layer_.books; ++book) {
-      float* entries = &entries_[book * book_floats];
-      for (int64_t copy = 0; copy < book_floats; copy += stored) {
-        layer_.codebooks.read(book * stored, stored, &entries[copy]);
-      }
-      const Measures measures = rotate<Simd, false>(entries, book_floats);
-      reach += measures.peak + 0 * measures.squares;  // A NaN spoils every token.
-    }
-    const float unit = reach / (kLargestSum - kMostTables);
-    Simd::round_to_words(entries_, layer_.books * book_floats, 1 / unit,
-                         reinterpret_cast<int16_t*>(tables_));
-    unit_ = unit / kRotated;
   }
 
   void round_inputs(Range tokens) {
@@ -147,85 +120,18 @@ class Integers {
 
   void multiply(int64_t block, int64_t tokens) {
     std::fill_n(sums_, tokens * kBlockRows, 0.0f);
-    const auto octets_of = [&](int64_t span) {
-      return Range{0, octets_}.piece(span * kSpanOctets, kSpanOctets);
-    };
-    const auto features_of = [&](int64_t span) {
-      return divide_up(octets_of(span).size() * kOctet, kRotated) * kRotated;
-    };
     for (int64_t first = 0; first < spans(call_); first += kSpansTogether) {
       const Range run = Range{0, spans(call_)}.piece(first, kSpansTogether);
       for (int64_t span = run.first; span < run.end; ++span) {
-        unpack(block, octets_of(span));
-        mix_octets<Simd>(*unpacked_, features_of(span));
-        Product::pack(*unpacked_, panels_[span - first]);
+        Product::pack(unpacker_.unpack(block, span), panels_[span - first]);
         evidence_.weights[block * spans(call_) + span] = weigh(panels_[span - first]);
       }
       for (int64_t span = run.first; span < run.end; ++span) {
         Product::multiply({panels_[span - first], &inputs_[span * chunk_], tokens,
-                           features_of(span), sums_});
+                           rotated_features(layer_, span), sums_});
       }
     }
   }
-
-  __attribute__((noinline)) void unpack(int64_t block, Range octets) {
-    const int64_t books = layer_.books, pieces = pieces_;
-    const int64_t tile_codes = layer_.code_offset(1, 0);
-    const auto* codes = static_cast<const uint8_t*>(layer_.codes);
-    const auto column_at = [&](uint64_t column, int64_t block) {
-      return &codes[column / kTileColumns * tile_codes + block * kBlockCodes +
-                    column % kTileColumns * kBlockRows];
-    };
-    // Where each code's entry lies in the tables. Vectors find that for many at once.
-    alignas(kLineBytes) uint16_t places[kSpanOctets * kMostTables][kBlockRows];
-    uint64_t first = octets.first / pieces * books, piece = octets.first % pieces;
-    for (int64_t octet = 0; octet < octets.size(); ++octet) {
-#pragma GCC unroll 1
-      for (int64_t book = 0; book < books; ++book) {
-        Simd::widen_codes(column_at(first + book, block), pieces * sizeof(Octet),
-                          (book * kByteCodes * pieces + piece) * sizeof(Octet),
-                          places[octet * books + book]);
-      }
-      if (++piece == static_cast<uint64_t>(pieces)) piece = 0, first += books;
-    }
-    auto* to = reinterpret_cast<Octet*>(unpacked_->weights);
-    const auto* tables = reinterpret_cast<const char*>(tables_);
-    // The next span lies in other tiles, where no CPU would look for it.
-    const bool is_last = octets.end == octets_;
-    const int64_t next_block = std::min(block + is_last, blocks_.end - 1);
-    const uint64_t columns = layer_.columns();
-    uint64_t next = is_last ? 0 : first;
-    for (int64_t octet = 0; octet < octets.size(); ++octet, to += kBlockRows) {
-      for (int64_t book = 0; book < books && next < columns; book += 2, next += 2) {
-        __builtin_prefetch(column_at(next, next_block));
-      }
-      // So that the usual counts are unrolled.
-      books == 4   ? add_entries(&places[octet * 4], 4, tables, to)
-      : books == 2 ? add_entries(&places[octet * 2], 2, tables, to)
-                   : add_entries(&places[octet * books], books, tables, to);
-    }
-    std::fill_n(to, (kSpanOctets - octets.size()) * kBlockRows, Octet{});
-  }
-
-  // begin: unpack
-  // Eight weights of each of 32 rows. An Octet is a vector of eight 16-bit integers, so
-  // a code costs one load and one addition.
-  __attribute__((always_inline)) static void add_entries(
-      const uint16_t (*places)[kBlockRows], int64_t books, const char* tables,
-      Octet* to) {
-#pragma GCC unroll 16
-    for (int row = 0; row < kBlockRows; row += 2) {
-      Octet first = {}, second = {};
-      for (int64_t book = 0; book < books; ++book) {
-        uint32_t both;
-        std::memcpy(&both, &places[book][row], sizeof both);
-        first += *reinterpret_cast<const Octet*>(tables + (both & 0xffff));
-        second += *reinterpret_cast<const Octet*>(tables + (both >> 16));
-      }
-      to[Unpacked::place(row)] = first, to[Unpacked::place(row + 1)] = second;
-    }
-  }
-  // end: unpack
 
   Evidence::Weights weigh(const Panel& panel) const {
     // Before a sum was rounded to its step, each of its entries was, to a unit.
@@ -245,8 +151,8 @@ class Integers {
     for (const Vector& each : rows) sums = sums + each, peaks = Simd::max(peaks, each);
     const float peak = Simd::largest(peaks);
     for (const Vector& each : rows) {
-      const Vector share =
-          each * Simd::splat(1 / peak);  // Or its square could overflow.
+      // Its own square could overflow.
+      const Vector share = each * Simd::splat(1 / peak);
       squares = squares + share * share;
     }
     return {Simd::sum(sums), peak, peak * std::sqrt(Simd::sum(squares))};
@@ -274,17 +180,13 @@ class Integers {
   const Call& call_;
   const Layer& layer_;
   Range blocks_;
-  int64_t octets_;  // In a row.
-  int64_t pieces_;  // Octets in an input group.
   int64_t chunk_;
   Evidence evidence_;
   float unit_ = 0;
   float scales_[kBlockRows];
   float bias_[kBlockRows];
-  float* entries_;
-  Octet* tables_;
+  Unpacker<Simd> unpacker_;
   RoundedInputs* inputs_;  // [span][token]
-  Unpacked* unpacked_;
   Panel* panels_;
   float* sums_;  // [token][kBlockRows]
 };

@@ -133,7 +133,7 @@ def draw(field: list[Entry], speeds: list[float], losses: list[float]) -> None:
     for entry, *place in zip(field, speeds, losses, strict=True):
         color = "#8c959f" if entry.name in (PEER, *THEIRS) else "#e08a00"
         axes.scatter(*place, s=1.5 * entry.megabytes, color=color)
-        label = f"{entry.name}\n{entry.megabytes:.0f} MB"
+        label = f"{entry.name}, {entry.megabytes:.0f} MB".replace(", ", "\n")
         axes.annotate(
             label, place, (0, 8), textcoords="offset points", ha="center", size=9
         )

@@ -16,7 +16,7 @@ from opsmith.aqlm.deployment import export
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
     folder = quantized_model(tmp_path_factory.mktemp("model"))
-    return folder, export(folder, folder / "model.pte")
+    return folder, export(folder, folder / "model.pte", precision="exact")
 
 
 def test_eval_agrees_with_transformers_loss(aqlm, checkpoint, text):

@@ -49,7 +49,13 @@ def folder(tmp_path_factory):
         for token, number in document["model"]["vocab"].items()
     }
     (folder / "tokenizer.json").write_text(json.dumps(document))
-    export(folder, folder / "model.pte", context=CONTEXT, llm_runner=True)
+    export(
+        folder,
+        folder / "model.pte",
+        context=CONTEXT,
+        precision="exact",
+        llm_runner=True,
+    )
     return folder
 
 
@@ -89,7 +95,9 @@ def test_a_llama_2_tokenizer_says_the_same_in_the_runner_as_in_chat(tmp_path):
     tokenizer.save_pretrained(tmp_path)
     # The runner's Python binding fails on a token that is part of a character.
     silence(tmp_path, list(range(tokenizer.convert_tokens_to_ids("<0xFF>") + 1)))
-    program = export(tmp_path, tmp_path / "m.pte", context=256, llm_runner=True)
+    program = export(
+        tmp_path, tmp_path / "m.pte", context=256, precision="exact", llm_runner=True
+    )
 
     chat, turns, texts = Chat(program), turns_of(tokenizer), []
     runner = TextLLMRunner(str(program), str(tmp_path / "m.tokenizer.json"))
@@ -119,7 +127,9 @@ def test_a_program_that_lowering_made_wrong_is_not_written(
 @pytest.mark.clang_only
 def test_a_packed_folder_has_all_that_the_runner_needs(aqlm, tmp_path):
     model = quantized_model(tmp_path / "model", max_position_embeddings=4096)
-    program = export(model, model / "model.pte", context=4096, llm_runner=True)
+    program = export(
+        model, model / "model.pte", context=4096, precision="exact", llm_runner=True
+    )
     out, system = tmp_path / "packed", 'Say "é" \\ ${x}'
     assert (
         "self-test passes"

@@ -77,7 +77,7 @@ def generator():
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = quantized_model(tmp_path_factory.mktemp("model"))
-    return export(folder, folder / "model.pte", context=40)
+    return export(folder, folder / "model.pte", context=40, precision="exact")
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def longer(generator, program, tmp_path_factory):
     folder = quantized_model(tmp_path_factory.mktemp("longer"))
     end = generated(generator, program, "--ignore-eos", 5)[3]
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [end]}))
-    return export(folder, folder / "model.pte", context=128)
+    return export(folder, folder / "model.pte", context=128, precision="exact")
 
 
 def greedy(model, prompt, count):

@@ -16,6 +16,7 @@ from opsmith.aqlm.quantization.effort import EFFORTS
 from opsmith.aqlm.quantization.encoding import Hessian, encode, improve
 from opsmith.aqlm.quantization.layer import LayerQuantizer
 from opsmith.aqlm.quantization.moments import Moments
+from opsmith.aqlm.quantization.replica import built_linear
 from opsmith.aqlm.quantization.team import Team
 from opsmith.errors import OpsmithError
 
@@ -83,7 +84,7 @@ def test_the_narrow_search_comes_near_to_trying_every_sum(size):
 def test_decoding_and_products_have_torchs_gradients():
     books = torch.randn(3, 16, 8, requires_grad=True)
     x, codes = torch.randn(2, 5, 32, requires_grad=True), torch.randint(16, (7, 4, 3))
-    ours = products.linear(x, native.decode(codes.int(), books).flatten(1))
+    ours = built_linear(x, lambda b: native.decode(codes.int(), b).flatten(1), books)
     theirs = x @ books[torch.arange(3), codes].sum(2).flatten(1).T
     pair = [torch.autograd.grad(y.square().sum(), (x, books)) for y in (ours, theirs)]
     torch.testing.assert_close((ours, pair[0]), (theirs, pair[1]), rtol=1e-4, atol=1e-2)

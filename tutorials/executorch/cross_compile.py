@@ -145,7 +145,8 @@ assert error_on_arm("exact.pte", tokens=32) < 1e-5
 
 # %%
 # The values are right, but we do not yet know which code computed them. The kernels have a
-# version in NEON, Arm's vector instructions, and a portable version as a fallback. A test
+# version in NEON, Arm's vector instructions, two for its extensions ``dotprod`` and ``i8mm``,
+# and a portable version as a fallback. A test
 # that silently used the fallback would say nothing about NEON, so give your kernels a way
 # to force the choice. Ours read an environment variable, which QEMU sets with ``-E``.
 # Asking for an instruction set that the CPU lacks is an error:
@@ -161,7 +162,7 @@ run(
         "x.npy",
     ),
     status=1,
-    containing="'neon' or 'portable'",
+    containing="choose 'i8mm' or 'dotprod' or 'neon' or 'portable'",
 )
 
 # %%

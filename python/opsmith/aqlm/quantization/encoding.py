@@ -19,6 +19,12 @@ _GROUPS_AT_ONCE = 16
 _ROW_BATCHES, _LEAST_BATCH_ROWS = 12, 16
 
 
+def _upper_factor(matrix: Tensor, order: Tensor) -> Tensor:
+    backwards = order.flip(0)
+    lower: Tensor = torch.linalg.cholesky(matrix[backwards][:, backwards])
+    return lower.flip(0, 1).contiguous()
+
+
 class Hessian:
     """A positive definite ``H``, with the factors that the two encoders need."""
 
@@ -29,10 +35,8 @@ class Hessian:
         energy = matrix.diagonal().view(-1, group).sum(1)
         self.order = energy.argsort(descending=True, stable=True)
         self.columns = (self.order[:, None] * group + torch.arange(group)).flatten()
-        backwards = self.columns.flip(0)
-        lower = torch.linalg.cholesky(matrix[backwards][:, backwards])
         #: Upper triangular, and ``factor @ factor.T`` is ``H`` in that order.
-        self.factor: Tensor = lower.flip(0, 1).contiguous()
+        self.factor = _upper_factor(matrix, self.columns)
 
     def costs(self) -> Tensor:
         """Return what an error in each column costs, once later ones have made up for it."""
@@ -55,8 +59,7 @@ def in_batches(
 
     :param quantize: Takes a batch's row numbers and targets, and returns what they became.
     """
-    backwards = order.flip(0)
-    factor = torch.linalg.cholesky(coupling[backwards][:, backwards]).flip(0, 1)
+    factor = _upper_factor(coupling, order)
     step = max(_LEAST_BATCH_ROWS, math.ceil(len(weight) / _ROW_BATCHES))
     error = weight[order]
     for first in range(0, len(weight), step):

@@ -81,10 +81,8 @@ class LayerQuantizer:
             return [self(weight, hessian, coupling) for weight, coupling in pairs]
         stacked, sizes = _stack(weights)
         coupling = torch.block_diag(*couplings) if couplings else None
-        whole, rows = (
-            self(stacked, hessian, coupling),
-            [len(weight) for weight in weights],
-        )
+        whole = self(stacked, hessian, coupling)
+        rows = [len(weight) for weight in weights]
         parts = zip(
             whole.codes.split(rows), whole.scales.split(rows), sizes, strict=True
         )

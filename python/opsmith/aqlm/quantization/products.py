@@ -1,7 +1,5 @@
 """Matrix products, through whichever of PyTorch's two libraries is quicker here."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -17,20 +15,14 @@ _cpu_product = (
 _STRIP_ROWS = 192
 
 
-def product(x: Tensor, weight: Tensor) -> Tensor:
-    """Return ``x @ weight.T``, on any device."""
-    return _cpu_product(x, weight) if x.is_cpu else x @ weight.T
-
-
 def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """As :func:`product`, and differentiable."""
-    out: Tensor = _Linear.apply(x, weight)  # type: ignore[no-untyped-call]
-    return out
+    """Return ``x @ weight.T``, on any device. No gradient need pass through it."""
+    return _cpu_product(x, weight) if x.is_cpu else x @ weight.T
 
 
 def correlate(left: Tensor, right: Tensor) -> Tensor:
     """Return the sum, over tokens, of the outer products of their two vectors."""
-    return product(left.flatten(0, -2).T, right.flatten(0, -2).T)
+    return linear(left.flatten(0, -2).T, right.flatten(0, -2).T)
 
 
 def add_lower_triangle_(total: Tensor, x: Tensor) -> None:
@@ -47,18 +39,3 @@ def mirror_lower_triangle_(matrix: Tensor) -> None:
         matrix[:first, strip] = matrix[strip, :first].T
         corner = matrix[strip, strip]
         corner.copy_(corner.tril() + corner.tril(-1).T)
-
-
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return product(x, weight)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        return (
-            product(gradient, weight.T) if ctx.needs_input_grad[0] else None,
-            correlate(gradient, x) if ctx.needs_input_grad[1] else None,
-        )

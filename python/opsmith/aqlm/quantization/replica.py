@@ -10,7 +10,7 @@ from torch.nn import functional
 from opsmith.aqlm.hub.models import load_without
 from opsmith.aqlm.quantization import native
 from opsmith.aqlm.quantization.original import Original, widen_all_but_matrices
-from opsmith.aqlm.quantization.products import correlate, product
+from opsmith.aqlm.quantization.products import correlate, linear
 
 
 class Replica(torch.nn.Module):
@@ -67,7 +67,7 @@ class DenseLinear(torch.nn.Module):
         self.register_buffer("bias", None if bias is None else bias.detach().float())
 
     def forward(self, x: Tensor) -> Tensor:
-        out = _product(x, Tensor.float, self.weight)
+        out = built_linear(x, Tensor.float, self.weight)
         return out if self.bias is None else out + self.bias
 
 
@@ -89,7 +89,7 @@ class CodedLinear(torch.nn.Module):
         self.register_buffer("bias", None if bias is None else bias.detach().float())
 
     def forward(self, x: Tensor) -> Tensor:
-        out = _product(x, self._decode, self.codebooks) * self.scales.flatten()
+        out = built_linear(x, self._decode, self.codebooks) * self.scales.flatten()
         return out if self.bias is None else out + self.bias
 
     def _decode(self, codebooks: Tensor) -> Tensor:
@@ -105,12 +105,14 @@ def decode_anywhere(codes: Tensor, codebooks: Tensor) -> Tensor:
     return sum(rest, first)
 
 
-def _product(x: Tensor, build: Callable[[Tensor], Tensor], stored: Tensor) -> Tensor:
-    out: Tensor = _Product.apply(x, build, stored)  # type: ignore[no-untyped-call]
+def built_linear(
+    x: Tensor, build: Callable[[Tensor], Tensor], stored: Tensor
+) -> Tensor:
+    out: Tensor = _BuiltLinear.apply(x, build, stored)  # type: ignore[no-untyped-call]
     return out
 
 
-class _Product(torch.autograd.Function):
+class _BuiltLinear(torch.autograd.Function):
     """``x @ build(stored).T``, which builds the matrix again for the backward pass."""
 
     @staticmethod
@@ -119,7 +121,7 @@ class _Product(torch.autograd.Function):
     ) -> Tensor:
         ctx.build = build
         ctx.save_for_backward(x if ctx.needs_input_grad[2] else None, stored)
-        return product(x, build(stored))
+        return linear(x, build(stored))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
@@ -129,4 +131,4 @@ class _Product(torch.autograd.Function):
             weight = ctx.build(stored)
         if x is not None:
             weight.backward(correlate(gradient, x))
-        return product(gradient, weight.detach().T), None, stored.grad
+        return linear(gradient, weight.detach().T), None, stored.grad

@@ -213,6 +213,6 @@ def test_the_plain_command_reproduces_the_failure(
         result = run("sh", "-c", finding.reproduce)
     finally:
         (template / file).write_text(original)
-    assert finding.file.partition(":")[0] == file.replace(TARGETS, "CMakeLists.txt")
+    assert finding.file.partition(":")[0] == file
     assert result.returncode != 0
     assert output in result.stdout + result.stderr

@@ -14,14 +14,16 @@ class Entry(NamedTuple):
     #: The role of the file to edit, as ``Description.file_for`` knows it.
     role: str
     fix: str
+    #: The ends of the paths of the generated files that prevent it, unless they were edited.
+    glue: tuple[str, ...] = ()
 
 
 #: Those of the modules imported so far. A check's fork imports all.
 ENTRIES: dict[str, Entry] = {}
 
 
-def define(name: str, role: str, fix: str) -> None:
-    ENTRIES[name] = Entry(role, fix)
+def define(name: str, role: str, fix: str, *glue: str) -> None:
+    ENTRIES[name] = Entry(role, fix, glue)
 
 
 DEEP_HINT = "`opsmith check --deep` names the line."

@@ -6,6 +6,9 @@ from typing import Any
 GENERATED = "generated"
 #: The generated Python, within the project's package.
 GENERATED_MODULES = "_generated"
+#: How the paths of two generated files end.
+REGISTRATIONS = f"{GENERATED_MODULES}/registrations.py"
+TARGETS = "cmake/targets.cmake"
 
 
 def implied_keys(package: str, generated: str = GENERATED) -> dict[str, dict[str, Any]]:

@@ -41,6 +41,16 @@ def is_first_draft(folder: Path, name: str) -> bool:
     return file.is_file() and drafts.get(name) == content_digest(file.read_bytes())
 
 
+def edited_glue(folder: Path, endings: tuple[str, ...]) -> str:
+    """Name a generated file with one of these endings that is no longer as it was written."""
+    for name, digest in read_lock(folder).generated.items():
+        file = folder / name
+        is_wanted = name.endswith(endings) and file.is_file()
+        if is_wanted and content_digest(file.read_bytes()) != digest:
+            return name
+    return ""
+
+
 def read_lock(folder: Path) -> Lock:
     """Read a project's lock. One that is missing or damaged knows nothing.
 

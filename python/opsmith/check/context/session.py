@@ -22,6 +22,7 @@ from opsmith.check.faults import DEEP_HINT, ENTRIES, Diagnosis, Fault
 from opsmith.check.products import Products
 from opsmith.project.description import Description
 from opsmith.project.layout import GENERATED_MODULES
+from opsmith.project.lock import edited_glue
 
 _MESSAGE_LINES = 4
 _MESSAGE_WIDTH = 300
@@ -133,8 +134,9 @@ class Session:
             record["file"] = self._own_line(error, fault.diagnosis) or record["file"]
         symptom = fault.symptom.splitlines() or symptom
         own_folder = f"{self.description.folder}/"
+        glue = edited_glue(self.description.folder, ENTRIES[record["entry"]].glue)
         return record | {
-            "file": fault.file or record["file"],
+            "file": fault.file or glue or record["file"],
             "smallest": fault.smallest,
             "command": fault.command or record["command"],
             "symptom": "\n".join(filter(None, symptom)).replace(own_folder, ""),

@@ -62,7 +62,11 @@ define(
     "Make each tensor contiguous before you take its pointer, or refuse it.",
 )
 define(
-    "dtype-unchecked", "torch", "Check each tensor's dtype before you take its pointer."
+    "dtype-unchecked",
+    "torch",
+    "Check each tensor's dtype before you take its pointer.",
+    "support/torch.h",
+    "support/executorch.h",
 )
 define(
     "shape-unchecked",

@@ -6,19 +6,24 @@ from pathlib import Path
 from opsmith._upstream import executorch
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.faults import Fault, define
+from opsmith.project.layout import TARGETS
 from opsmith.system.processes import describe_exit
 
 _OUT_OF_MEMORY = ("MemoryAllocationFailed", "0x21")
 
 
 define(
-    "kernel-not-linked", "cmake", "Link the library that has the kernel to the runner."
+    "kernel-not-linked",
+    "cmake",
+    "Link the library that has the kernel to the runner.",
+    TARGETS,
 )
 define(
     "kernel-dropped",
     "cmake",
     "Link a static library with $<LINK_LIBRARY:WHOLE_ARCHIVE,...>, and a shared one "
     "with --no-as-needed. A generated project's ::kernels target does that.",
+    TARGETS,
 )
 define(
     "no-scratch-memory",

@@ -1,12 +1,15 @@
 """Why a program does not load in ExecuTorch, or gives wrong results there."""
 
 import difflib
+import re
 
 from opsmith._upstream import executorch
 from opsmith.check.context.subject import Program, Subject, Trial
 from opsmith.check.faults import Fault, define
 from opsmith.check.judging.comparing import Outputs, last_outputs
 from opsmith.check.variations.call import Kind
+from opsmith.project.contents import lines_matching
+from opsmith.project.layout import TARGETS
 from opsmith.pte.needs import compare_with_runtime
 
 _WRITE_ONE = (
@@ -31,6 +34,7 @@ define(
     "missing-backend",
     "cmake",
     "Link the backend's library, such as executorch::backend_xnnpack.",
+    TARGETS,
 )
 define(
     "binding-differs",
@@ -81,7 +85,22 @@ def why_not_loaded(subject: Subject, program: Program, name: str) -> Fault:
     if missing != name and missing.startswith("aten::"):
         cause = f"The model calls {missing}, for which ExecuTorch has no kernel."
         return Fault("missing-kernel", cause, "model", _WRITE_ONE.format(missing))
+    if missing == name and _binding_omits(subject, missing):
+        fix = "Register it with EXECUTORCH_LIBRARY."
+        return Fault("missing-kernel", cause, "executorch", fix)
     return Fault("missing-kernel", cause)
+
+
+def _binding_omits(subject: Subject, kernel: str) -> bool:
+    """If the binding does name the kernel, the build has left the binding out."""
+    folder, binding = (
+        subject.description.folder,
+        subject.description.files.get("executorch"),
+    )
+    named = rf'^[^/\n]*"(\w+::)?{re.escape(kernel.partition("::")[2])}"'
+    return bool(binding) and not any(
+        lines_matching([folder / str(binding)], named, folder)
+    )
 
 
 def why_wrong(

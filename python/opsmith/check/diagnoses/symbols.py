@@ -92,6 +92,11 @@ def explain_undefined(name: str, description: Description) -> Fault:
     definition = rf"^[\w:<>&*\" ]+[ *&:]{re.escape(word)}\([^;{{}}]*\)[\w ]*\s*\{{"
     for place, text in lines_matching(sources, definition, folder):
         return _defined_elsewhere(description, name, place, " ".join(text[:-1].split()))
+    # A C function, or one that only a header declares, is more likely a library's.
+    declaration = rf"^[\w:<>&* ]+[ *&]{re.escape(word)}\([^;{{}}]*\)[\w ]*;"
+    for place, text in lines_matching(sources, declaration, folder):
+        if "(" in name and not text[0].isspace():
+            return _undefined(f"{cause} {place} only declares it.", "", place)
     return Fault(entry, cause)
 
 

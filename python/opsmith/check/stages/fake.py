@@ -12,6 +12,7 @@ from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.stages.compile import run_compiled
 from opsmith.check.variations.call import VALUE_KINDS, Call, Kind
 from opsmith.model.places import dtype_name
+from opsmith.project.layout import REGISTRATIONS
 
 _OPCHECK = "torch.library.opcheck(op, args, kwargs)"
 _MAX_SIZES = 24
@@ -20,6 +21,7 @@ define(
     "no-fake-kernel",
     "fake",
     "Register one with torch.library.register_fake, in a module that is imported.",
+    REGISTRATIONS,
 )
 define(
     "composite-kernel",

@@ -16,12 +16,14 @@ from opsmith.check.faults import Diagnosis, DoesNotApply, Fault, define
 from opsmith.check.judging.comparing import Outputs, Tolerance, flattened
 from opsmith.check.judging.verdict import fault_in
 from opsmith.check.variations.call import Call
+from opsmith.project.layout import REGISTRATIONS
 
 define(
     "no-gradient",
     "gradient",
     "Add one with torch.library.register_autograd. If the operator is only for "
     "inference, say `gradients = false` in opsmith.toml.",
+    REGISTRATIONS,
 )
 define(
     "wrong-gradient",

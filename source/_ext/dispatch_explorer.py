@@ -4,8 +4,11 @@ The page holds the real dispatcher's answer for every combination, so its script
 looks answers up. They are cached, since every page is read on every build.
 """
 
+import functools
 import importlib.metadata
 import json
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +36,55 @@ ROWS = [
     *("AutogradOther", "AutogradNestedTensor"),
     *("CPU", "CUDA", "XLA", "Meta", "SparseCPU", "NestedTensorCPU"),
 ]
+#: No call that the page shows carries these.
+_OTHER_DEVICES = ("CUDA", "XLA")
 _CLASS = "dispatch-explorer"
+
+
+def call_each(keys: list[str]) -> dict[str, Any]:
+    """Note which kernel real calls run. The table cannot say, as it ignores the order."""
+    import torch
+
+    from opsmith._upstream import dispatcher
+    from opsmith.dispatch.precedence import IMPLICIT
+
+    with warnings.catch_warnings(action="ignore"):  # Nested tensors are a prototype.
+        tensors = {
+            "CPU": torch.ones(1),
+            "Sparse CPU": torch.ones(1).to_sparse(),
+            "Nested CPU": torch.nested.nested_tensor([torch.ones(1)]),
+        }
+
+    def reached(order: Iterable[str]) -> list[str | None]:
+        return dispatcher.kernels_reached(order, tensors.values())
+
+    @functools.cache
+    def in_both_orders(ticked: tuple[str, ...]) -> str:
+        # What follows the implicit composite can leave its autograd rows as they were,
+        # unless an autograd key comes later still.
+        first = sorted(
+            ticked, key=lambda key: (key != IMPLICIT, not key.startswith("Autograd"))
+        )
+        return json.dumps([*zip(reached(first[::-1]), reached(first), strict=True)])
+
+    results: dict[str, int] = {}
+    by_subset = [
+        results.setdefault(
+            in_both_orders(tuple(key for key in ticked if key not in _OTHER_DEVICES)),
+            len(results),
+        )
+        for ticked in _subsets(keys)
+    ]
+    return {
+        "tensors": list(tensors),
+        "results": list(map(json.loads, results)),
+        "bySubset": by_subset,
+    }
+
+
+def _subsets(keys: list[str]) -> Iterator[list[str]]:
+    for subset in range(2 ** len(keys)):
+        yield [key for bit, key in enumerate(keys) if subset >> bit & 1]
 
 
 def tabulate() -> dict[str, Any]:
@@ -45,8 +96,7 @@ def tabulate() -> dict[str, Any]:
     fallbacks = dispatcher.fallbacks()
     outcomes: dict[tuple[str | None, str], int] = {}
     tables = []
-    for subset in range(2 ** len(keys)):
-        ticked = [key for bit, key in enumerate(keys) if subset >> bit & 1]
+    for ticked in _subsets(keys):
         real = dispatcher.observe(ticked)
         kernels = dict.fromkeys(ticked, dispatcher.Kernel(None))
         table = []
@@ -65,6 +115,7 @@ def tabulate() -> dict[str, Any]:
         "rows": ROWS,
         "outcomes": list(outcomes),
         "tables": tables,
+        "calls": call_each(keys),
     }
 
 

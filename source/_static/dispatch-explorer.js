@@ -5,7 +5,7 @@
   const root = document.querySelector(".dispatch-explorer");
   const data = JSON.parse(root.querySelector("script").textContent);
   const keys = Object.values(data.choices).flat();
-  const FIRST_VIEW = ["CompositeImplicitAutograd"];
+  let shown = ["CompositeImplicitAutograd"];
 
   function add(parent, tag, properties = {}) {
     return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -20,7 +20,7 @@
     }
   }
 
-  const form = add(root, "form");
+  const form = add(root, "form", { autocomplete: "off" }); // Or Back would tick boxes too.
   for (const [title, group] of Object.entries(data.choices)) {
     const fieldset = add(form, "fieldset");
     add(fieldset, "legend", { textContent: title });
@@ -34,18 +34,24 @@
   const status = add(root, "p", { className: "status" });
   status.setAttribute("role", "status");
 
-  const table = add(root, "table");
-  const head = table.createTHead().insertRow();
-  for (const textContent of ["Key", "Kernel", "Why"]) {
-    add(head, "th", { textContent, scope: "col" });
+  function addTable(className, caption, headings, names) {
+    const table = add(root, "table", { className });
+    table.createCaption().textContent = caption;
+    const head = table.createTHead().insertRow();
+    for (const textContent of headings) add(head, "th", { textContent, scope: "col" });
+    const body = table.createTBody();
+    for (const name of names) {
+      const row = body.insertRow();
+      setKey(add(row, "th", { scope: "row" }), name);
+      headings.slice(1).forEach(() => row.insertCell());
+    }
+    return body;
   }
-  const body = table.createTBody();
-  for (const key of data.rows) {
-    const row = body.insertRow();
-    setKey(add(row, "th", { scope: "row" }), key);
-    row.insertCell();
-    row.insertCell();
-  }
+
+  const calls = addTable(
+    "calls", "The first kernel that a call runs", ["Tensor", "Kernel"], data.calls.tensors,
+  );
+  const body = addTable("keys", "The dispatch table", ["Key", "Kernel", "Why"], data.rows);
   const footer = add(root, "p", { className: "origin" });
   footer.append(`Answers from PyTorch ${data.torch}. In a shell: `);
   const command = add(footer, "code");
@@ -71,6 +77,14 @@
       setKey(row.cells[1], source ?? "empty");
       row.cells[2].textContent = why;
     });
+    data.calls.results[data.calls.bySubset[subset]].forEach(([last, first], i) => {
+      const cell = calls.rows[i].cells[1];
+      const [one, other] = [last, first].map((key) => key ?? "none (the call fails)");
+      const both =
+        `${one}, if the implicit composite is registered last. If not, it can be ${other}`;
+      setKey(cell, last === first ? one : both);
+      cell.className = last && last === first ? "" : "failure";
+    });
     status.textContent =
       previous === null
         ? "Tick a key to register a kernel under it."
@@ -79,22 +93,26 @@
     previous = outcomes;
   }
 
-  function readAddress() {
-    const listed = new URLSearchParams(location.hash.slice(1)).get("register");
-    if (listed === null && previous !== null) return; // A link to a heading.
-    const wanted = listed === null ? FIRST_VIEW : listed.split(",");
+  function show(wanted) {
     for (const box of boxes) box.checked = wanted.includes(box.value);
-    draw(keys.filter((key) => wanted.includes(key)));
+    shown = keys.filter((key) => wanted.includes(key));
+    draw(shown);
+  }
+
+  // A link to a heading keeps the ticks, so each step of the history holds its own.
+  function restore() {
+    const listed = new URLSearchParams(location.hash.slice(1)).get("register");
+    show(listed?.split(",") ?? history.state?.ticked ?? shown);
+    history.replaceState({ ticked: shown }, "");
   }
 
   form.addEventListener("change", () => {
-    const ticked = boxes.filter((box) => box.checked).map((box) => box.value);
-    history.replaceState(null, "", `#register=${ticked.join(",")}`);
-    draw(ticked);
+    show(boxes.filter((box) => box.checked).map((box) => box.value));
+    history.replaceState({ ticked: shown }, "", `#register=${shown.join(",")}`);
   });
   addEventListener("hashchange", () => {
-    readAddress();
+    restore();
     if (location.hash.startsWith("#register=")) root.scrollIntoView();
   });
-  readAddress();
+  restore();
 })();

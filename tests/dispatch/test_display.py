@@ -19,7 +19,7 @@ def test_the_default_view_includes_what_was_registered(library):
 
 def test_changes_are_marked_and_hidden_ones_counted():
     table = explain("aten::linear", register=["XLA"]).show("XLA", "CPU")
-    for text in (str(table), table._repr_html_()):
+    for text in (str(table), table._repr_html_().replace("<wbr>", "")):
         assert text.count("Was CompositeImplicitAutograd.") == 1
         assert "of which 1 changed" in text
     assert "* XLA" in str(table)

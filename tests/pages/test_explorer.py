@@ -1,5 +1,9 @@
+import itertools
 import random
+import re
 
+import pytest
+import torch
 from helpers import ROOT
 from playwright.sync_api import expect
 
@@ -14,7 +18,7 @@ def box(page, key):
 
 
 def rows(page):
-    cells = page.locator(".dispatch-explorer tbody tr").evaluate_all(
+    cells = page.locator(".dispatch-explorer .keys tbody tr").evaluate_all(
         "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
     )
     assert len(cells) > 10
@@ -65,6 +69,65 @@ def test_the_address_holds_the_choice(page, site_url):
     page.get_by_role("link", name="A sparse kernel").click()
     expect(box(page, "SparseCPU")).to_be_checked()
     assert rows(page)["AutogradOther"][0] == "ambiguous"
+
+
+def really_run(keys, tensor):
+    ran = []
+    with torch.library._scoped_library("explored", "FRAGMENT") as library:
+        library.define("op(Tensor x) -> Tensor")
+        for key in keys:
+            library.impl("op", lambda x, key=key: ran.append(key) or torch.ones(1), key)
+        try:
+            torch.ops.explored.op(tensor)
+        except RuntimeError:
+            return "none (the call fails)"
+    return ran[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_real_calls_run_what_it_shows_in_any_order(page, site_url):
+    page.goto(site_url + PAGE)
+    keys = page.locator(".dispatch-explorer input").evaluate_all(
+        "boxes => boxes.map(box => box.value)"
+    )
+    draws = random.Random(0)
+    orders = [*itertools.permutations(keys, 2)]
+    orders += [draws.sample(keys, draws.randint(3, 7)) for _ in range(300)]
+    shown = page.evaluate(
+        """orders => orders.map(keys => {
+            const form = document.querySelector(".dispatch-explorer form");
+            for (const box of form.elements) box.checked = keys.includes(box.value);
+            form.dispatchEvent(new Event("change"));
+            return [...document.querySelectorAll(".calls td")].map(td => td.textContent);
+        })""",
+        orders,
+    )
+    one = torch.ones(1)
+    tensors = one, one.to_sparse(), torch.nested.nested_tensor([one])
+    for order, cells in zip(orders, shown, strict=True):
+        for tensor, cell in zip(tensors, cells, strict=True):
+            last, *first = re.split(", if the .* can be ", cell)
+            allowed = [last]
+            if first and order[-1] != IMPLICIT:
+                allowed = first if len(order) == 2 else [last, *first]
+            assert really_run(order, tensor) in allowed, (order, cell)
+
+
+def test_back_restores_the_choice(page, site_url):
+    page.goto(site_url + PAGE)
+    page.get_by_role("link", name="A sparse kernel").click()
+    expect(box(page, "SparseCPU")).to_be_checked()
+    page.go_back()
+    expect(box(page, "SparseCPU")).not_to_be_checked()
+    assert_shows(page, [IMPLICIT])
+
+    box(page, "XLA").check()
+    page.evaluate("location.hash = 'things-to-try'")
+    page.locator("article a[href$='alias_keys.html']").click()
+    page.wait_for_url("**/alias_keys.html")
+    page.go_back()
+    expect(box(page, "XLA")).to_be_checked()
+    assert_shows(page, ["XLA", IMPLICIT])
 
 
 def test_it_works_from_a_file_with_no_network(browser, site_url):

@@ -6,7 +6,7 @@ import itertools
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -37,6 +37,7 @@ _TABLE_ENTRY = re.compile(
     r"\[(?P<kind>[a-z ]+)\]$",
     re.MULTILINE,
 )
+_PROBE = "_opsmith::probe"
 _probe_lock = threading.Lock()
 
 
@@ -152,8 +153,36 @@ def observe(keys: Iterable[str]) -> dict[str, str]:
     }
 
 
+def kernels_reached(
+    keys: Iterable[str], tensors: Iterable[torch.Tensor]
+) -> list[str | None]:
+    """Register kernels under ``keys`` in that order, and call the operator on each tensor.
+
+    Return the key of the first kernel that each call runs, or ``None`` where it fails.
+    """
+    ran: list[str | None] = []
+
+    def kernel(key: str, x: torch.Tensor) -> torch.Tensor:
+        ran[-1] = key
+        return torch.empty(0)
+
+    with _probing({key: functools.partial(kernel, key) for key in keys}):
+        operator = _C._dispatch_find_schema_or_throw(_PROBE, "")
+        for tensor in tensors:
+            ran.append(None)
+            with contextlib.suppress(RuntimeError):
+                _C._dispatch_call_boxed(operator, tensor)
+    return ran
+
+
 def _probe(keys: Iterable[str]) -> list[re.Match[str]]:
-    """Read the table of a passing operator whose kernels' "files" are their keys."""
+    with _probing(dict.fromkeys(keys, torch.clone)):
+        return list(_TABLE_ENTRY.finditer(_C._dispatch_dump_table(_PROBE)))
+
+
+@contextlib.contextmanager
+def _probing(kernels: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Define a passing operator, whose kernels' "files" are their keys."""
     with _probe_lock, contextlib.ExitStack() as undo:
 
         def library(file: str) -> Any:
@@ -162,9 +191,9 @@ def _probe(keys: Iterable[str]) -> list[re.Match[str]]:
             return made
 
         library("schema").define("probe(Tensor x) -> Tensor", "")
-        for key in keys:
-            library(key).impl("probe", _keys()[key], torch.clone, False)
-        return list(_TABLE_ENTRY.finditer(_C._dispatch_dump_table("_opsmith::probe")))
+        for key, kernel in kernels.items():
+            library(key).impl("probe", _keys()[key], kernel, False)
+        yield
 
 
 class Watcher(Protocol):

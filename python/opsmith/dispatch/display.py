@@ -1,6 +1,7 @@
 """Tables and traces for a terminal and for a notebook."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Protocol
@@ -77,10 +78,10 @@ def table_html(table: TableLike) -> str:
     rows = []
     for key in table.shown:
         entry = table.entries[key]
-        name, why = escape(key), escape(entry.why)
+        name, why = _wrapping(key), _wrapping(entry.why)
         if key in table.changed:
             name = f"<b>{name}</b>"
-            why = f"<b>{escape(_was(table.changed[key]))}</b> {why}"
+            why = f"<b>{_wrapping(_was(table.changed[key]))}</b> {why}"
         rows.append(_cell(name) + _kernel_cell(entry) + _cell(why))
     remarks = " ".join([*table.notes, _not_shown(table) if table.changed else ""])
     return _html(["Key", "Kernel", "Why"], rows, _title(table), remarks.strip())
@@ -100,8 +101,8 @@ def trace_text(steps: Sequence[Step]) -> str:
 
 def trace_html(steps: Sequence[Step]) -> str:
     rows = [
-        _cell(escape(step.operator), f"padding-left:{0.6 + step.depth}em")
-        + _cell(escape(step.entry.key))
+        _cell(_wrapping(step.operator), f"padding-left:{0.6 + step.depth}em")
+        + _cell(_wrapping(step.entry.key))
         + _kernel_cell(step.entry)
         for step in steps
     ]
@@ -148,6 +149,11 @@ def _not_shown(table: TableLike) -> str:
     )
 
 
+def _wrapping(text: str) -> str:
+    """Escape text, and let its long names wrap between their words, as on a phone."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=::)|(?<=[a-z]_)", "<wbr>", escape(text))
+
+
 def _cell(html: str, style: str = "") -> str:
     return f'<td style="{_CELL};{style}">{html}</td>'
 
@@ -155,7 +161,7 @@ def _cell(html: str, style: str = "") -> str:
 def _kernel_cell(entry: Entry) -> str:
     place = escape(_place(entry))
     return _cell(
-        f"{escape(_label(entry))} "
+        f"{_wrapping(_label(entry))} "
         f'<small style="opacity:.75;display:inline-block;overflow-wrap:anywhere">{place}</small>',
         f"background:{_COLOURS[_kind(entry)][1]}",
     )

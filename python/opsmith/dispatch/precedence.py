@@ -48,6 +48,8 @@ def resolve(
         why = _why_registered(key, source, kernel, losers)
         if source == key and (above := _hidden_by(key, kernels)):
             why += f" But its tensors meet {above} first, where the composite runs."
+        elif source in (_NON_FUNCTIONAL, _EXPLICIT):
+            why += _behind_implicit(key, kernels)
     elif key in fallbacks:
         source, kernel = FALLBACK, fallbacks[key]
         why = _why_fallback(key, kernel)
@@ -85,6 +87,22 @@ def _hidden_by(key: str, kernels: Mapping[str, Kernel]) -> str | None:
     if found and dispatcher.backends_below(above := f"Autograd{found[1]}"):
         return above if resolve(above, kernels, {}).source == IMPLICIT else None
     return None
+
+
+def _behind_implicit(key: str, kernels: Mapping[str, Kernel]) -> str:
+    """Warn that a call may not get as far as the explicit composite in this row."""
+    above = f"Autograd{re.sub(r'^(SparseCsr|Sparse|Quantized)', '', key)}"
+    if above not in dispatcher.runtime_keys():
+        return ""
+    if resolve(above, kernels, {}).source == IMPLICIT:
+        return f" But a call meets {above} first, where the implicit composite runs."
+    others = {name: kernel for name, kernel in kernels.items() if name != _EXPLICIT}
+    if resolve(above, others, {}).source == IMPLICIT:
+        return (
+            f" But if {_EXPLICIT} was registered after the implicit composite, a call can "
+            f"still run that one, at {above}."
+        )
+    return ""
 
 
 def _why_registered(key: str, source: str, kernel: Kernel, losers: list[str]) -> str:

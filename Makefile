@@ -2,7 +2,7 @@
 # make test [STRICT=1]                   linters, type checker, the site, pytest (some twice, with clang)
 # make test-quick                        linters, type checker, the quick tests
 # make upstream [TORCH=x EXECUTORCH=y]   pytest and the site on other versions
-# make notebooks [ONLY=text]             run the notebooks, each twice, and follow the first pages
+# make notebooks [ONLY=text]             run the notebooks, each twice, and paste the first pages and the manual
 # make serve | lab | bench               the site on loopback; JupyterLab; benchmarks
 # make format | clean
 # make template                          render cpp/template and the glue of cpp/kernels
@@ -90,7 +90,7 @@ lab: $(INSTALLED)
 
 notebooks: html
 	NOTEBOOKS="$$ONLY" $(PY) $(PYTEST) --dist worksteal \
-		tests/pages/test_notebooks.py tests/pages/test_following.py
+		tests/pages/test_notebooks.py tests/pages/test_pasting.py
 
 bench: $(INSTALLED)
 	@for benchmark in benchmarks/bench_*.py; do $(PY) "$$benchmark" || exit; done

@@ -27,10 +27,11 @@ extensions = [
     "accessibility",
     "coverage_table",
     "dispatch_explorer",
+    "figures",
     "from_code",
     "offline_math",
     "opsmith_site",
-    "search_entries",
+    "symptoms",
 ]
 exclude_patterns = ["_ext", "_static"]
 
@@ -71,4 +72,7 @@ html_static_path = ["source/_static"]
 html_css_files = ["site.css"]
 html_copy_source = False
 html_show_copyright = False
-copybutton_selector = "div:not(.sphx-glr-script-out) > div.highlight > pre"
+# Output, a command's synopsis and a bare diff are not for pasting.
+copybutton_selector = (
+    "div:not(.highlight-none, .highlight-text, .highlight-diff) > div.highlight > pre"
+)

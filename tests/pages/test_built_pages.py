@@ -15,6 +15,7 @@ PAGES = sorted(str(path.relative_to(HTML)) for path in HTML.rglob("*.html"))
 NOTEBOOKS = sorted(HTML.glob("_downloads/*/*.ipynb"))
 
 AUDIT = Path(__file__).with_name("audit.js").read_text()
+OUT_OF_REACH = Path(__file__).with_name("out_of_reach.js").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,7 @@ def test_a_page_loads_whole_fits_a_phone_and_is_accessible(axe_tab, site_url, na
     visit(page, site_url + name)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.evaluate(OUT_OF_REACH) == []
     text = page.content()
     for local in (f"{ROOT}/", f"{sys.prefix}/", f"{Path.home()}/", "cpuinfo_utils"):
         assert local not in text

@@ -1,14 +1,11 @@
 """A reader has only a page's HTML, where some cells appear as their commands and edits.
 
 The build has run the script, so it is enough that the page says all that the script did.
-`make notebooks` sets NOTEBOOKS, to also follow each page whose path contains its value.
 """
 
 import ast
-import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup, Tag
@@ -17,12 +14,13 @@ from sphinx_gallery.py_source_parser import split_code_and_text_blocks
 
 from opsmith_site.gallery import settings_of
 
-NAMES = sorted(f"start/{path.stem}" for path in ROOT.glob("tutorials/start/*.py"))
-FOLLOWED = [
-    name
-    for name in NAMES
-    if "NOTEBOOKS" in os.environ and os.environ["NOTEBOOKS"] in name
-]
+NAMES = sorted(
+    f"{script.parent.name}/{script.stem}"
+    for script in ROOT.glob("tutorials/*/*.py")
+    for settings in [settings_of(script)]
+    if settings.get("terminal") and settings.get("followed", True)
+)
+FIRST_CHAPTER = [name for name in NAMES if name.startswith("start/")]
 
 #: The helpers that print what they do.
 STEPS = {"shell", "edit", "revise", "write"}
@@ -38,10 +36,9 @@ class Lesson:
         html = (ROOT / f"_build/html/tutorials/{name}.html").read_text(encoding="utf-8")
         article = BeautifulSoup(html, "html.parser").article
         self.steps = article.select(".command, .edit, .whole-file")
+        self.name = name
         self.python = [
-            block.pre.get_text()
-            for block in article.select(".highlight-Python")
-            if not block.find_parent(class_="whole-file")
+            block.pre.get_text() for block in article.select(".highlight-Python")
         ]
         self.shown = [ast.parse(code) for code in self.python]
         _, blocks = split_code_and_text_blocks(ROOT / f"tutorials/{name}.py")
@@ -94,12 +91,14 @@ def as_printed(step: Tag) -> str:
     text = step.pre.get_text()
     if "command" in step["class"]:
         return f"$ {text}"
+    _, *lines, _ = text.splitlines()
     if "edit" in step["class"]:
-        assert text.startswith(f"--- {step.parent.code.get_text()}\n")
-        return text
-    lines = text.splitlines()
+        assert lines[0] == f"--- {step.parent.code.get_text()}"
+        return "".join(f"{line}\n" for line in lines)
     count = f",{len(lines)}" if len(lines) > 1 else ""
-    heading = f"--- /dev/null\n+++ {step.code.get_text()}\n@@ -0,0 +1{count} @@\n"
+    heading = (
+        f"--- /dev/null\n+++ {step.parent.code.get_text()}\n@@ -0,0 +1{count} @@\n"
+    )
     return heading + "".join(f"+{line}\n" for line in lines)
 
 
@@ -107,7 +106,9 @@ def test_the_python_that_is_shown_is_the_scripts_and_stands_alone(lesson):
     cells = [ast.dump(cell) for cell in lesson.cells if cell not in lesson.hidden]
     assert list(map(ast.dump, lesson.shown)) == cells
     called = set(map(callee, nodes(lesson.shown, ast.Call)))
-    assert not called & {*STEPS, "run", "cpp_dir", "enter_empty_folder"}
+    assert not called & {*STEPS, "enter_empty_folder"}
+    if lesson.name in FIRST_CHAPTER:
+        assert not called & {"run", "cpp_dir"}
     assert not variables(lesson.hidden, ast.Store) & variables(lesson.shown, ast.Load)
     undefined = run(
         *(sys.executable, "-m", "ruff", "check", "--isolated", "--ignore-noqa"),
@@ -117,10 +118,24 @@ def test_the_python_that_is_shown_is_the_scripts_and_stands_alone(lesson):
     assert undefined.returncode == 0, undefined.stdout + undefined.stderr
 
 
+@pytest.mark.parametrize("lesson", FIRST_CHAPTER, indirect=True)
 def test_a_hidden_cell_does_nothing_but_its_steps(lesson):
     others = [node for node in nodes(lesson.hidden, ast.AST) if not is_harmless(node)]
     assert list(map(ast.unparse, others)) == ["enter_empty_folder()"]
     assert others[0] in ast.walk(lesson.cells[0])
+
+
+def test_no_page_shows_a_command_as_python():
+    for script in ROOT.glob("tutorials/*/*.py"):
+        tree = ast.parse(script.read_text(encoding="utf-8"))
+        helpers = {
+            alias.name
+            for node in nodes([tree], ast.ImportFrom)
+            if node.module == "opsmith.tutorial"
+            for alias in node.names
+        }
+        assert "run" not in helpers, script
+        assert settings_of(script).get("terminal") or not helpers & STEPS, script
 
 
 def test_the_steps_that_are_shown_are_those_that_ran(lesson):
@@ -136,18 +151,3 @@ def test_the_steps_that_are_shown_are_those_that_ran(lesson):
         if "edit" in step["class"]:
             assert not re.match(r"\n*(@@ |[ +]|-(?!-- ))", rest), f"Cut short:\n{text}"
         rest = f"\n{rest}"
-
-
-if FOLLOWED:
-
-    @pytest.mark.parametrize("name", FOLLOWED)
-    def test_a_reader_gets_what_the_page_shows(name, tmp_path, require):
-        script = ROOT / f"tutorials/{name}.py"
-        require("program:patch", *settings_of(script).get("requires", []))
-        page = ROOT / f"_build/html/tutorials/{name}.html"
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        reader = Path(__file__).with_name("reader.py")
-        env = {"PATH": path, "MPLBACKEND": "agg"}
-        result = run(sys.executable, reader, page, cwd=tmp_path, env=env)
-        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-        assert list(tmp_path.glob("*/opsmith.toml"))

@@ -2,17 +2,20 @@
 
 import functools
 import importlib
+import re
 from html.parser import HTMLParser
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from xml.etree import ElementTree
 
 import pytest
+from bs4 import BeautifulSoup
 from helpers import ROOT
-from playwright.sync_api import expect
+from sphinx.util.inventory import InventoryFile
 
 from opsmith.check.faults import ENTRIES
 
 HTML = ROOT / "_build/html"
+FIGURE = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)?(?![\w.]\w)")
 PAGES = sorted(
     name
     for path in HTML.rglob("*.html")
@@ -76,52 +79,11 @@ def test_each_tutorial_has_a_thumbnail_of_its_own():
     assert len(set(thumbnails)) == len(thumbnails) == len(TUTORIALS)
 
 
-@pytest.mark.parametrize(
-    ("query", "heading", "message", "fix"),
-    [
-        (
-            "Missing out variants",
-            "Missing out variants",
-            "Missing out variants",
-            '+      "scaled_add.out(',
-        ),
-        ("0x14", "Kernel not found", "error: 0x:14", '"scaled_add.out"'),
-        (
-            "undefined symbol",
-            "undefined-symbol",
-            "OSError: undefined symbol",
-            "core/scaled_add.cpp",
-        ),
-    ],
-)
-def test_a_search_for_an_error_lands_on_its_entry(
-    page, site_url, query, heading, message, fix
-):
-    page.emulate_media(reduced_motion="reduce")
-    page.goto(f"{site_url}search.html?q={quote(query)}")
-    page.wait_for_function(
-        "document.querySelector('.search-summary')?.innerText.includes('finished')"
-    )
-    page.locator("ul.search li a").first.click()
-    title = page.locator("h2, h3", has_text=heading)
-    expect(title).to_be_in_viewport()
-    entry = title.locator("..")
-    assert message in "".join(entry.locator(".sphx-glr-script-out").all_inner_texts())
-    assert fix in "".join(entry.locator(".edit").all_inner_texts())
-
-
 def test_every_link_that_a_check_prints_arrives():
     importlib.import_module("opsmith.check.process.fork")  # It imports every stage.
     assert (
         set(ENTRIES) <= Parsed(HTML / "tutorials/troubleshooting/errors.html").anchors
     )
-
-
-def test_a_command_is_copied_without_its_prompt(page, site_url):
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.goto(site_url + "tutorials/start/edit_the_kernel.html")
-    page.locator(".command button.copybtn").first.click()
-    assert page.evaluate("navigator.clipboard.readText()") == "opsmith new gate"
 
 
 def test_code_can_be_copied_and_its_names_followed(page, site_url):
@@ -132,6 +94,32 @@ def test_code_can_be_copied_and_its_names_followed(page, site_url):
     assert "build_project(" in page.evaluate("navigator.clipboard.readText()")
     block.get_by_role("link", name="build_project").first.click()
     assert page.url.endswith("#opsmith.build.build_project")
+
+
+def test_the_api_page_lists_every_name_that_the_manual_describes():
+    data = (HTML / "objects.inv").read_bytes()
+    described = InventoryFile.loads(data, uri="").data
+    listed = {
+        link.partition("#")[2] for link in Parsed(HTML / "reference/api.html").links
+    }
+    names = {
+        item.uri.partition("#")[2]
+        for kind in ("py:class", "py:function", "py:exception")
+        for item in described[kind].values()
+    }
+    assert len(names) > 100 and names - listed == set()
+
+
+def test_the_readmes_figures_are_on_the_pages_that_it_links():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    _, *claims = readme.partition("## Figures")[2].partition("\n## ")[0].split("\n- ")
+    assert claims
+    for claim in claims:
+        page, anchor = re.search(r"\(source/([\w/-]+)\.md#?([\w-]*)\)", claim).groups()
+        html = (HTML / f"{page}.html").read_text(encoding="utf-8")
+        section = BeautifulSoup(html, "html.parser").article.find(id=anchor or True)
+        figures = set(FIGURE.findall(re.sub(r"\[.*?\]\(.*?\)", "", claim)))
+        assert figures - set(FIGURE.findall(section.get_text(" "))) == set(), claim
 
 
 def test_the_landing_page_fits_one_screen(page, site_url):

@@ -17,8 +17,9 @@ def append(path, text):
 def test_a_region_shows_its_lines_and_no_markers(site):
     site.passes(strict=1)
     page = site.page("adding")
-    assert "kOffset" in page
-    assert "cstdio" not in page
+    listing, _, folded = page.partition('<details class="includes">')
+    assert "kOffset" in listing
+    assert "cstdio" not in listing and "cstdio" in folded.partition("</details>")[0]
     assert "begin:" not in page
 
 

@@ -1,9 +1,13 @@
 """Pages that show what a reader types, and where they say to clone from."""
 
+import sys
+from pathlib import PurePath
+
 import pytest
 from bs4 import BeautifulSoup
 from helpers import run
 
+from opsmith_site import pasting
 from opsmith_site.repository import remote_of
 
 STEPS = r"""
@@ -45,8 +49,12 @@ def test_steps_replace_their_python_on_the_page_and_not_in_the_notebook(site):
         "tail -n 1 \\\n  notes.txt; false",
         "<b>three</b>\n(exit status 1)",
     ]
-    files = ["$ one\n\n--- two\n<b>three</b>", "int never_compiled;"]
-    assert blocks(site.page("steps")) == [*files, *change, "print(6 * 7)", "42"]
+    pasted = [
+        "cat > notes.txt <<'EOF'\n$ one\n\n--- two\n<b>three</b>\nEOF",
+        "cat > never.cpp <<'EOF'\nint never_compiled;\nEOF",
+        f"patch -p0 <<'EOF'\n{change[0]}\nEOF",
+    ]
+    assert blocks(site.page("steps")) == [*pasted, *change[1:], "print(6 * 7)", "42"]
     assert 'Read first: <a class="reference internal" href="adding.html"' in site.page(
         "steps"
     )
@@ -60,6 +68,20 @@ def test_steps_replace_their_python_on_the_page_and_not_in_the_notebook(site):
     )
 
 
+def test_a_written_file_stays_text(tmp_path):
+    name, text = "a b;$(c).py", "EOF\n`true` $HOME \\\nEOF_"
+    command = pasting.writing(PurePath(name), text)
+    run("bash", input=command, cwd=tmp_path, check=True)
+    assert (tmp_path / name).read_text() == f"{text}\n"
+    assert pasting.input_of(command) == ("python", f"{text}\n")
+
+
+def test_python_means_the_same_at_the_plain_prompt():
+    code = 'class A:\n    a = """\n\n"""\n\n    b = 2\nif A.b: A.b = 3\nprint(repr(A.a), A.b)'
+    session = run(sys.executable, "-iq", input=f"{pasting.for_the_prompt(code)}\n")
+    assert session.stdout == "'\\n\\n' 3\n", session.stderr
+
+
 @pytest.mark.parametrize(
     ("remote", "shown"),
     [
@@ -71,8 +93,11 @@ def test_steps_replace_their_python_on_the_page_and_not_in_the_notebook(site):
         (None, ""),
     ],
 )
-def test_only_a_remote_that_a_reader_can_use_is_shown(tmp_path, remote, shown):
+def test_only_a_remote_that_a_reader_can_use_is_shown(
+    tmp_path, monkeypatch, remote, shown
+):
     run("git", "init", tmp_path, check=True)
     if remote:
         run("git", "remote", "add", "upstream", remote, cwd=tmp_path, check=True)
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")  # As in a container job.
     assert remote_of(tmp_path) == shown

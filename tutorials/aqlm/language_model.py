@@ -12,6 +12,7 @@ model. The page takes several minutes to run, most of them in quantizing.
 """
 
 # sphinx_gallery_order = 4
+# sphinx_gallery_terminal = True
 # sphinx_gallery_after = "aqlm/additive_quantization"
 # sphinx_gallery_requires = ["model:HuggingFaceTB/SmolLM2-135M-Instruct"]
 # sphinx_gallery_time_limit = 1500
@@ -38,10 +39,10 @@ model. The page takes several minutes to run, most of them in quantizing.
 # a rare large weight. The quantizer therefore first scales down the rows and columns that
 # hold such *outliers*, so that a sum of entries can come close to them.
 
-from opsmith.tutorial import Table, run
+from opsmith.tutorial import enter_empty_folder, shell
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-run("opsmith", "aqlm", "quantize", MODEL, "smol-8x4", "--overwrite")
+enter_empty_folder()
+shell("opsmith aqlm quantize HuggingFaceTB/SmolLM2-135M-Instruct smol-8x4")
 
 # %%
 # Each error is the relative distance between the hidden states of the quantized and the
@@ -77,8 +78,9 @@ model.model.layers[0].mlp
 # that buffer fixes the *context*, the longest text that the program can hold. Before it
 # writes anything, ``export`` checks each rebuilt block against transformers' own.
 
-options = ("--context", "256", "--precision", "exact", "--overwrite")
-run("opsmith", "aqlm", "export", "smol-8x4", "exact.pte", *options)
+shell("opsmith aqlm export smol-8x4 exact.pte --context 256 --precision exact")
+
+# %%
 
 from opsmith import pte
 
@@ -142,6 +144,7 @@ for name, layer in model.named_modules():
             weights.pop(f"{name}.{key}") for key in ("codes", "codebooks", "scales")
         ]
         weights[f"{name}.weight"] = dequantize(*parts)
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 reference = load_dense(MODEL, torch.float32)
 reference.load_state_dict(weights)
 
@@ -159,7 +162,7 @@ print(f"all {len(answer)} tokens agree")
 
 from opsmith.aqlm.deployment import export
 
-export("smol-8x4", "smol.pte", context=256, llm_runner=True, overwrite=True)
+export("smol-8x4", "smol.pte", context=256, llm_runner=True)
 answer, _ = generate("smol.pte")
 print(tokenizer.decode(answer))
 
@@ -175,7 +178,7 @@ assert (chances[range(len(answer)), answer] > chances.amax(dim=1) / 2).all()
 # shape that this runner sends, and writes the tokenizer file that it loads. Here is the
 # same runner, through its Python binding. We give it the prompt with the model's *chat
 # template* already applied, which marks where each speaker's turn begins. It prints the
-# text as it comes, and then its own timings.
+# text as it comes. This page leaves out the line of statistics that follows.
 
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 
@@ -213,28 +216,22 @@ assert reply == "".join(chat.reply("And one in Spain?", max_tokens=40))
 # the template as fixed strings, with such a conversation in C++, Kotlin and Swift. Unfold the
 # folder's README to see what the app team gets.
 
-import shutil
-
 from opsmith.pack.language_model import pack_language_model
 from opsmith.tutorial import Document
 
-shutil.rmtree("app", ignore_errors=True)
 pack_language_model("smol.pte", "app")
 Document("app/README.md")
 
 # %%
 # Another mistake comes later, when a conversation outgrows the context. Writing past
 # the cache would corrupt memory, so both the generator and the kernel refuse.
+# ``opsmith aqlm generator`` prints the generator's path, and we give it 300 token ids.
 
-from pathlib import Path
-
-Path("long.txt").write_text(str(prompt * 10))
-with Path("long.txt").open() as ids:
-    refused = subprocess.run(
-        [generator, "smol.pte"], stdin=ids, capture_output=True, text=True
-    )
-print(refused.stderr)
-assert refused.returncode == 2 and "context of 256" in refused.stderr
+shell(
+    'seq 300 | "$(opsmith aqlm generator)" smol.pte',
+    status=2,
+    containing="context of 256",
+)
 
 # %%
 # The fix is to export again with a larger ``--context``. The file does not grow, since
@@ -254,6 +251,7 @@ import matplotlib.pyplot as plt
 
 from opsmith.aqlm.evaluation import perplexity
 from opsmith.aqlm.text import token_windows
+from opsmith.tutorial import Table
 
 models = {
     "float32": load_dense(MODEL, torch.float32),
@@ -274,11 +272,13 @@ axes.invert_yaxis()
 plt.show()
 
 # %%
-# The C++ program reports its own speed. We run it before the two PyTorch models,
-# because PyTorch's threads keep the CPU busy for a while after their work is done.
+# The C++ program reports its own speed. We show its second run, which finds the file in
+# memory. It goes before the two PyTorch models, because PyTorch's threads keep the CPU busy
+# for a while after their work is done.
 
 # sphinx_gallery_alone = True
 for file in ("exact.pte", "smol.pte"):
+    generate(file)
     print(file, generate(file)[1], sep="\n")
 
 answers, rows = {}, []

@@ -294,13 +294,16 @@ for axes, (title, (quantized, dense)) in zip(panels, layers.items(), strict=True
     axes.set_xticks([0, 1], ["1 thread", "2 threads"])
     axes.set_title(f"{title}: {dense.shape[1]} × {dense.shape[0]}")
     axes.set(ylabel="milliseconds a token", ymargin=0.15)
-    print(f"{title}, 1 thread: speed-up {one['float32'] / one['AQLM 2x8']:.1f}×")
+    gain = one["float32"] / one["AQLM 2x8"]
+    print(f"{title}, 1 thread: {gain:.1f}× as fast, {gain / 16:.0%} of the prediction")
 figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
 plt.show()
 
 # %%
-# Expect both speed-ups to fall well short of sixteen. The kernel has traded one limit for
-# another: its speed now depends on the lookups, and not on memory.
+# The prediction assumed that memory limits both kernels. But ours has traded that limit for
+# another: its speed depends on the lookups. So the speed-up is that of this CPU's lookups
+# over its memory. Most CPUs stay below sixteen, and one with wide lookup instructions and
+# slow memory can pass it.
 #
 # The small layer usually gains less. When it is timed on its own, its dense matrix stays
 # in the CPU's cache, so there is little memory traffic to save. It also has fewer rows to

@@ -19,6 +19,7 @@ shows that the results are right, and nothing about speed.
 """
 
 # sphinx_gallery_order = 2
+# sphinx_gallery_terminal = True
 # sphinx_gallery_requires = ["vulkan"]
 # sphinx_gallery_thumbnail_path = "_static/delegate.svg"
 
@@ -322,15 +323,21 @@ assert kernels == ["my_ops::scaled_add"]
 #
 # Check its output against plain PyTorch, with the weights dequantized.
 
+import shutil
+
 import numpy as np
 
-from opsmith.tutorial import run
-
 build = build_project(opsmith.cpp_dir("delegate"), targets=["vulkan_runner"])
-runner = build.path("vulkan_runner")
-
+shutil.copy(build.path("vulkan_runner"), ".")
 np.save("image.npy", image.numpy())
-run(runner, "mixed.pte", "--input", "image.npy", "--output", "out.npy")
+
+# %%
+
+from opsmith.tutorial import shell
+
+shell("./vulkan_runner mixed.pte --input image.npy --output out.npy")
+
+# %%
 
 features = (mixed.convolution(image) + 0.5 * image).reshape(3, 16)
 logits = (features @ dequantize(codes, codebooks, scales).T + bias) @ mixed.projection
@@ -340,8 +347,8 @@ torch.testing.assert_close(torch.from_numpy(np.load("out.npy")), logits.softmax(
 # A delegated program has no CPU version to fall back on. Hide the drivers, and it
 # fails to load. An application that must run everywhere ships a second ``.pte``.
 
-run(
-    *("env", "VK_ICD_FILENAMES=none.json", runner, "mixed.pte", "--input", "image.npy"),
+shell(
+    "VK_ICD_FILENAMES=none.json ./vulkan_runner mixed.pte --input image.npy",
     status=1,
     containing="there is no Vulkan device",
 )

@@ -13,6 +13,7 @@ dispatcher.
 """
 
 # sphinx_gallery_order = 4
+# sphinx_gallery_terminal = True
 
 # %%
 # Three aliases to know
@@ -362,13 +363,10 @@ print(*explain(ops.late).notes)
 # ``opsmith dispatch --register`` shows which rows a new kernel would change. It works
 # on PyTorch's own operators too:
 
-import sys
+from opsmith.tutorial import shell
 
-from opsmith.tutorial import run
-
-run(
-    *(sys.executable, "-m", "opsmith", "dispatch", "aten::linear"),
-    *("--register", "XLA", "--key", "AutogradXLA", "XLA"),
+shell(
+    "opsmith dispatch aten::linear --register XLA --key AutogradXLA XLA",
     containing="Was CompositeImplicitAutograd",
 )
 

@@ -28,8 +28,6 @@ with ``pip install triton``.
 # .. image:: /_static/blocks.svg
 #    :alt: Three programs each have a block of 8 elements, of which a row fills 5 and 3 are masked.
 
-import torch
-
 from opsmith.tutorial import edit, enter_empty_folder, shell, write
 
 enter_empty_folder()
@@ -126,8 +124,14 @@ shell("TRITON_INTERPRET=1 python try_it.py", containing=found)
 # backend, which shows only that the model makes one graph. With a GPU, run
 # ``python try_it.py`` without the variable. The machine that built this page says:
 
+import subprocess
+import sys
+
+import torch
+
 if torch.cuda.is_available():
-    shell("python try_it.py", containing="right on the device cuda")
+    print(printed := subprocess.check_output([sys.executable, "try_it.py"], text=True))
+    assert "right on the device cuda" in printed
 else:
     print("There is no GPU here, so the kernel was interpreted and never compiled.")
 

@@ -13,6 +13,7 @@ ExecuTorch's source, only two Debian packages:
 """
 
 # sphinx_gallery_order = 20
+# sphinx_gallery_terminal = True
 # sphinx_gallery_after = "start/first_operator"
 # sphinx_gallery_requires = ["program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "arm-wheel"]
 
@@ -107,13 +108,13 @@ with expect_error("file in wrong format"):
 # ``fetch_arm_executorch`` does that once, into Opsmith's cache. The CMake variable
 # ``executorch_DIR`` then points the build at it.
 
+import shutil
+
 from opsmith.build.arm import fetch_arm_executorch
-from opsmith.tutorial import run
 
 options["executorch_DIR"] = fetch_arm_executorch() / "share/cmake"
-runner = build_project(project, targets=["aqlm_runner"], options=options).path(
-    "aqlm_runner"
-)
+build = build_project(project, targets=["aqlm_runner"], options=options)
+runner = Path(shutil.copy(build.path("aqlm_runner"), "."))
 
 machine = int.from_bytes(runner.read_bytes()[18:20], "little")  # In the ELF header.
 print({62: "x86-64", 183: "AArch64"}[machine])
@@ -122,26 +123,37 @@ assert machine == 183
 # %%
 # Run it under QEMU
 # -----------------
+# We save two inputs, one token and a prompt of 32, and measure results against the reference.
+
+inputs = {"token": torch.randn(1, 200), "prompt": torch.randn(32, 200)}
+for name, x in inputs.items():
+    np.save(f"{name}.npy", x.numpy())
+
+
+def error_of(file, name):
+    result, expected = torch.from_numpy(np.load(file)), reference(inputs[name])
+    assert result.shape == expected.shape
+    error = ((result - expected).norm() / expected.norm()).item()
+    print(f"{file}: error {error:.1e}")
+    return error
+
+
+# %%
 # ``qemu-aarch64`` runs one Arm program as an ordinary process, translating its
 # instructions as it goes. ``-L`` says where the Arm C library is, which came with the
 # cross compiler.
 
-QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+from opsmith.tutorial import shell
 
+shell(r"""qemu-aarch64 -L /usr/aarch64-linux-gnu \
+    aqlm_runner exact.pte --input token.npy --output one.npy""")
+shell(r"""qemu-aarch64 -L /usr/aarch64-linux-gnu \
+    aqlm_runner exact.pte --input prompt.npy --output many.npy""")
 
-def error_on_arm(program, tokens, *qemu_options):
-    x = torch.randn(tokens, 200)
-    np.save("x.npy", x.numpy())
-    run(*QEMU, *qemu_options, runner, program, "--input", "x.npy", "--output", "y.npy")
-    result, expected = torch.from_numpy(np.load("y.npy")), reference(x)
-    assert result.shape == expected.shape
-    error = ((result - expected).norm() / expected.norm()).item()
-    print(f"error against the reference: {error:.1e}\n")
-    return error
+# %%
 
-
-assert error_on_arm("exact.pte", tokens=1) < 1e-5
-assert error_on_arm("exact.pte", tokens=32) < 1e-5
+assert error_of("one.npy", "token") < 1e-5
+assert error_of("many.npy", "prompt") < 1e-5
 
 # %%
 # The values are right, but we do not yet know which code computed them. The kernels have a
@@ -151,16 +163,9 @@ assert error_on_arm("exact.pte", tokens=32) < 1e-5
 # to force the choice. Ours read an environment variable, which QEMU sets with ``-E``.
 # Asking for an instruction set that the CPU lacks is an error:
 
-run(
-    *(
-        *QEMU,
-        "-E",
-        "OPSMITH_AQLM_INSTRUCTION_SET=avx2",
-        runner,
-        "exact.pte",
-        "--input",
-        "x.npy",
-    ),
+shell(
+    r"""qemu-aarch64 -L /usr/aarch64-linux-gnu -E OPSMITH_AQLM_INSTRUCTION_SET=avx2 \
+    aqlm_runner exact.pte --input token.npy""",
     status=1,
     containing="choose 'i8mm' or 'dotprod' or 'neon' or 'portable'",
 )
@@ -173,12 +178,15 @@ run(
 # .. literalinclude:: /../cpp/aqlm/core/instruction_sets/neon.cpp
 #    :region: tbl
 
-assert (
-    1e-4
-    < error_on_arm("fast.pte", 1, "-E", "OPSMITH_AQLM_INSTRUCTION_SET=neon")
-    < 0.015
-)
-assert error_on_arm("fast.pte", 1, "-E", "OPSMITH_AQLM_INSTRUCTION_SET=portable") < 1e-5
+shell(r"""qemu-aarch64 -L /usr/aarch64-linux-gnu -E OPSMITH_AQLM_INSTRUCTION_SET=neon \
+    aqlm_runner fast.pte --input token.npy --output neon.npy""")
+shell(r"""qemu-aarch64 -L /usr/aarch64-linux-gnu -E OPSMITH_AQLM_INSTRUCTION_SET=portable \
+    aqlm_runner fast.pte --input token.npy --output portable.npy""")
+
+# %%
+
+assert 1e-4 < error_of("neon.npy", "token") < 0.015
+assert error_of("portable.npy", "token") < 1e-5
 
 # %%
 # Use QEMU only to check values. Its timings say nothing about a real CPU, and the speed of
@@ -225,11 +233,13 @@ plt.show()
 # For your own operator
 # ---------------------
 # A project made from the template has the same toolchain file, and builds with plain
-# CMake:
+# CMake, given the ``arm-wheel`` from above:
 #
 # .. code-block:: bash
 #
-#    cmake -B build-arm --toolchain generated/cmake/aarch64-linux.cmake -DMY_OPS_TORCH=OFF \
+#    opsmith new my_op
+#    cmake -S my_op -B build-arm -DMY_OPS_TORCH=OFF \
+#        --toolchain "$PWD/my_op/generated/cmake/aarch64-linux.cmake" \
 #        -Dexecutorch_DIR="$PWD/arm-wheel/executorch/share/cmake"
 #    cmake --build build-arm
 #

@@ -11,6 +11,7 @@ linker flag keeps a static library and which keeps a shared one.
 """
 
 # sphinx_gallery_order = 6
+# sphinx_gallery_terminal = True
 # sphinx_gallery_after = "executorch/out_variants"
 
 # %%
@@ -58,20 +59,23 @@ print("The answer should be", expected)
 # .. literalinclude:: /../cpp/executorch/CMakeLists.txt
 #    :region: plain
 
+import shutil
+
 import opsmith
 from opsmith.build import build_project
-from opsmith.tutorial import run
 
 apps = ["app_static", "app_shared", "app_static_kept", "app_shared_kept"]
 build = build_project(opsmith.cpp_dir("executorch"), targets=apps)
+for target in (*apps, "swiglu"):
+    shutil.copy(build.path(target), ".")
 
-for app in apps[:2]:
-    run(
-        build.path(app),
-        "swiglu.pte",
-        status=1,
-        containing="'lessons::swiglu.out' not found",
-    )
+# %%
+
+from opsmith.tutorial import shell
+
+MISSING = "'lessons::swiglu.out' not found"
+shell("./app_static swiglu.pte", status=1, containing=MISSING)
+shell("./app_shared swiglu.pte", status=1, containing=MISSING)
 
 # %%
 # A linker keeps the libraries that the application refers to, and nothing in the
@@ -92,8 +96,8 @@ for app in apps[:2]:
 # .. literalinclude:: /../cpp/executorch/CMakeLists.txt
 #    :region: kept
 
-for app in apps[2:]:
-    run(build.path(app), "swiglu.pte", containing=expected)
+shell("./app_static_kept swiglu.pte", containing=expected)
+shell("./app_shared_kept swiglu.pte", containing=expected)
 
 # %%
 # You can check an executable without running it, by searching its bytes. If a static

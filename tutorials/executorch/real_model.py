@@ -13,6 +13,7 @@ folder that builds with CMake alone.
 # sphinx_gallery_order = 8
 # sphinx_gallery_terminal = True
 # sphinx_gallery_after = ""
+# sphinx_gallery_requires = ["package:transformers"]
 
 # %%
 # The model
@@ -22,7 +23,7 @@ folder that builds with CMake alone.
 # few of many small networks. The real weights are hundreds of gigabytes, so ours are **random**,
 # and there is one narrow layer. The code, and so the operators, are the real ones.
 #
-# You need Opsmith's extra ``llm``. Open a terminal and a Python session in an empty folder.
+# Open a terminal and a Python session in an empty folder.
 
 import torch
 from transformers import DeepseekV32Config, DeepseekV32ForCausalLM

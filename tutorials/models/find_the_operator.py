@@ -118,9 +118,9 @@ expected, _ = export()
 shell("opsmith bench model.pt2", containing=["aten::", "classifier.py:13"])
 
 # %%
-# The convolutions do nearly all of the arithmetic, and yet the resize takes longer. XNNPACK has no
-# bicubic resize, and ExecuTorch has no kernel for one, so lowering spells it out in dozens of
-# small operators.
+# The convolutions do nearly all of the arithmetic, and yet look at the share of the resize,
+# which is ``aten::index``. XNNPACK has no bicubic resize, and ExecuTorch has no kernel for one, so
+# lowering spells it out in dozens of small operators.
 #
 # The frame is exactly twice the size that the network takes, so averaging 2×2 pixels will do, and
 # XNNPACK has that.

@@ -22,8 +22,7 @@ your own, and you will measure each step.
 # which is bytes in rows, columns and colors. So the model also halves the frame, and turns it
 # into the normalized floats that the network was trained on.
 #
-# You need Opsmith's extra ``llm``, for the download. Open a terminal and a Python session in
-# an empty folder.
+# Open a terminal and a Python session in an empty folder.
 
 from opsmith.tutorial import enter_empty_folder, shell, write
 

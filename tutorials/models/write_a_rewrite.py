@@ -10,6 +10,7 @@ all three ways. You will check each against Whisper's own front end, and time th
 """
 
 # sphinx_gallery_order = 3
+# sphinx_gallery_terminal = True
 # sphinx_gallery_requires = ["model:openai/whisper-tiny", "program:espeak-ng"]
 
 # %%
@@ -18,17 +19,18 @@ all three ways. You will check each against Whisper's own front end, and time th
 # You need Opsmith's extra ``llm``, and the speech synthesizer ``espeak-ng``. Whisper listens to
 # 30 seconds at 16 kHz, so the sentence is resampled and padded with silence.
 
-import subprocess
+from opsmith.tutorial import enter_empty_folder, shell
+
+enter_empty_folder()
+shell("espeak-ng -v en-us -w speech.wav 'Please turn on the lights in the kitchen.'")
+
+# %%
 
 import torch
 from scipy.io import wavfile
 from scipy.signal import resample_poly
 
-from opsmith.tutorial import enter_empty_folder
-
-enter_empty_folder()
 sentence = "Please turn on the lights in the kitchen."
-subprocess.run(["espeak-ng", "-v", "en-us", "-w", "speech.wav", sentence], check=True)
 rate, samples = wavfile.read("speech.wav")
 speech = torch.tensor(resample_poly(samples / 32768, 16_000, rate)).float()
 audio = torch.nn.functional.pad(speech, (0, 480_000 - len(speech)))

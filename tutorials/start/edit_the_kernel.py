@@ -43,8 +43,8 @@ shell("opsmith check gate")
 # Change the arithmetic
 # ---------------------
 # SwiGLU multiplies one input by a smooth gate of the other. It has the placeholder's
-# arguments and shapes, so only ``compute`` changes. Make this edit in your editor, or run
-# ``patch -p0``, paste the diff and press Ctrl-D.
+# arguments and shapes, so only ``compute`` changes. Paste this command into the terminal, or make
+# the edit in your editor.
 
 import opsmith
 

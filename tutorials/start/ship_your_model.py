@@ -86,7 +86,7 @@ shell("ls -C app")
 #
 # Export it
 # ---------
-# In the project's folder, ``cmake -B build && cmake --build build`` and then
+# Once the project is installed, with ``pip install ./block``,
 # ``python -m my_ops.export block.pte`` would write the file. Here we export from a Python
 # session instead, because we want to keep the model's random weights for a comparison.
 
@@ -119,8 +119,8 @@ shell("opsmith inspect block.pte", status=1, containing="scaled_add.out  MISSING
 # %%
 # As it should, it finds our kernel missing: whoever runs this file needs our library.
 # Given that library, it finds nothing missing. In a shell, build the project with
-# ``cmake -S block -B build && cmake --build build`` and add
-# ``--library build/libmy_ops_executorch.so``. Our Python session has built it already:
+# ``cmake -S block -B block/build && cmake --build block/build`` and add
+# ``--library block/build/libmy_ops_executorch.so``. Our Python session has built it already:
 
 from opsmith import pte
 

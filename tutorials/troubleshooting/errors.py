@@ -2,9 +2,12 @@
 Errors, their causes and their fixes
 ====================================
 
-Find your error in the table, or search the site for its text. On your own project it is
-quicker to run ``opsmith check``, which tells the causes of one message apart and names the
-entry on this page that applies.
+On your own project, run ``opsmith check``, which tells the causes of one message apart and
+names the entry on this page that applies.
+
+.. container:: error-finder
+
+   Find your error in the table.
 
 .. list-table::
    :header-rows: 1
@@ -21,8 +24,16 @@ entry on this page that applies.
      - `no-cpu-kernel`_
    * - Export fails at your operator
      - `no-fake-kernel`_, `composite-kernel`_, `fixed-size`_
+   * - ``not in Core ATen opset``
+     - `Not in Core ATen opset`_
+   * - ``Backend ... is not registered``, ``0x20``
+     - `missing-backend`_
    * - ``0x10``
      - `unbounded-size`_, :doc:`inputs_and_files`
+   * - ``0x12``
+     - `A kernel refuses its arguments, error 0x12`_, :doc:`inputs_and_files`
+   * - ``0x23``
+     - :doc:`inputs_and_files`
    * - ``0x21``
      - `no-scratch-memory`_
    * - An abort while a library loads
@@ -36,6 +47,7 @@ entry on this page that applies.
 # sphinx_gallery_order = 1
 # sphinx_gallery_after = "start/edit_the_kernel"
 # sphinx_gallery_terminal = True
+# sphinx_gallery_followed = False
 # sphinx_gallery_optional = ["program:aarch64-linux-gnu-g++", "program:qemu-aarch64", "cortex-m"]
 # sphinx_gallery_time_limit = 1800
 # sphinx_gallery_thumbnail_path = "_static/diagnosis.svg"
@@ -108,17 +120,27 @@ def make(edits):
     return originals
 
 
-def mistake(stage, entry, *edits, given=(), timeout=120):
+def mistake(stage, entry, *edits, given=(), timeout=120, syncs=False):
     """Break the project, insist on this diagnosis, and print it with the fix.
 
-    ``given`` are harmless edits that the mistake needs.
+    ``given`` are harmless edits that the mistake needs. With ``syncs``, each change is
+    followed by ``opsmith sync``.
     """
+
+    def sync():
+        if syncs:
+            with unseen():
+                shell("opsmith sync project")
+
     options = {"stage": stage, "timeout": timeout}
     project = Path(Path(edits[0][0]).parts[0]).resolve()
     pristine, working = make(given), make(edits)
+    sync()
     report = checker.check(project, **options)
     failure = report.failure
     assert failure and (failure.name, failure.finding.entry) == (stage, entry), report
+    named = project / failure.finding.file.partition(":")[0]
+    assert named in [Path(file).resolve() for file in working], report
     rows = dict(failure.finding.rows())
     for label in ("Symptom", "Cause", "Smallest", "Edit", "Fix"):
         if label in rows:
@@ -126,10 +148,12 @@ def mistake(stage, entry, *edits, given=(), timeout=120):
     for file, text in working.items():
         revise(file, text)
     if given:
+        sync()
         report = checker.check(project, **options)
         assert report.ok, report
     for file, text in pristine.items():
         Path(file).write_text(text)
+    sync()
 
 
 # %%
@@ -137,6 +161,11 @@ def mistake(stage, entry, *edits, given=(), timeout=120):
 # --------
 # missing-tool
 # ~~~~~~~~~~~~
+# .. symptoms::
+#
+#    which is not a program
+#    No CMAKE_CXX_COMPILER could be found
+#
 # There is no C++ compiler, or the torch or executorch wheel is not installed. Install what the
 # message names. Here ``CXX`` names a compiler that does not exist.
 
@@ -159,6 +188,15 @@ with unseen():
 # %%
 # compile-error
 # ~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    error: … has no member named
+#    error: … was not declared in this scope
+#    error: use of undeclared identifier
+#    error: no matching function for call
+#    fatal error: … No such file or directory
+#    fatal error: … file not found
+#
 # The compiler rejects your C++. The check reports the first error, since later ones often follow
 # from it.
 
@@ -175,10 +213,12 @@ mistake(
 )
 
 # %%
-# .. index:: ! CMake Error
-#
 # cmake-error
 # ~~~~~~~~~~~
+# .. symptoms::
+#
+#    CMake Error
+#
 # CMake cannot configure the project, for example because a source file has another name.
 
 Path("project/core/helper.cpp").touch()
@@ -207,11 +247,14 @@ mistake("build", "stale-library", building('torch = "libprebuilt.so"'))
 # %%
 # Loading the library
 # -------------------
-#
-# .. index:: ! undefined symbol
-#
 # undefined-symbol
 # ~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    undefined symbol
+#    undefined reference to
+#    symbol not found in flat namespace
+#
 # A shared library may call functions that it does not define, so this error often appears only
 # when the library is loaded. Either the function is defined nowhere in what you link:
 
@@ -233,16 +276,25 @@ mistake(
 # %%
 # narrow-parameter
 # ~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    undefined symbol: _ZNO10executorch7runtime6EValue2toIfEET_v
+#    undefined symbol: _ZNO10executorch7runtime6EValue2toIiEET_v
+#    undefined … EValue::to
+#
 # A schema's ``int`` and ``float`` are 64 bits wide. With a C++ ``int`` or ``float`` in their
 # place, an ExecuTorch kernel compiles, and then lacks a symbol such as ``EValue::to<int>``.
 
 mistake("load", "narrow-parameter", (EXECUTORCH, "double alpha", "float alpha"))
 
 # %%
-# .. index:: ! _GLIBCXX_USE_CXX11_ABI
-#
 # string-abi
 # ~~~~~~~~~~
+# .. symptoms::
+#
+#    _GLIBCXX_USE_CXX11_ABI
+#    undefined symbol: _ZN3c106detail14torchCheckFailEPKcS2_jRKSs
+#
 # GCC has two incompatible layouts of ``std::string``, and PyTorch's wheels use the newer. Code
 # that asks for the older one cannot call PyTorch's full C++ API. The stable ABI passes no
 # ``std::string``, and is not affected.
@@ -266,6 +318,14 @@ mistake(
 # %%
 # two-copies
 # ~~~~~~~~~~
+# .. symptoms::
+#
+#    Re-registering
+#    Kernel registration failed with error
+#    Only a single TORCH_LIBRARY can be used
+#    Tried to register an operator … multiple times
+#    terminate called after throwing
+#
 # Two libraries in one process register the same operator. ExecuTorch aborts:
 
 COPY = """add_library(copy SHARED)
@@ -295,6 +355,12 @@ mistake(
 # %%
 # crash-on-load
 # ~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    terminate called after throwing
+#    aoti_torch_library_def … API call failed
+#    unknown type specifier
+#
 # Operators are registered while the system's loader runs, and there an exception ends the
 # process. Here the schema uses a C++ type that schemas do not have.
 
@@ -307,6 +373,12 @@ mistake(
 # %%
 # unknown-operator
 # ~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    The underlying op of … has no overload name
+#    '_OpNamespace' … object has no attribute
+#    operator … does not exist
+#
 # The library loads, but it defines the operator under another name than the one that you call.
 
 mistake(
@@ -319,6 +391,10 @@ mistake(
 # %%
 # python-error
 # ~~~~~~~~~~~~
+# .. symptoms::
+#
+#    ModuleNotFoundError: No module named
+#
 # The project's Python package raises an exception when it is imported.
 
 mistake("load", "python-error", (OPERATOR, "import torch\n", "import troch\n"))
@@ -333,10 +409,12 @@ mistake("load", "python-error", (OPERATOR, "import torch\n", "import troch\n"))
 mistake("values", "bad-sample", (OPERATOR, '"alpha": 0.5', '"beta": 0.5'))
 
 # %%
-# .. index:: ! Could not run
-#
 # no-cpu-kernel
 # ~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Could not run … with arguments from the … backend
+#
 # The operator has a schema, but no kernel is registered for CPU tensors.
 
 mistake("values", "no-cpu-kernel", (TORCH, "(my_ops, CPU, m)", "(my_ops, CUDA, m)"))
@@ -352,6 +430,10 @@ mistake("values", "strides-ignored", (TORCH, '  y = support::dense("y", y);\n', 
 # %%
 # autograd-recursion
 # ~~~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Segmentation fault
+#
 # An autograd kernel that calls its own operator is dispatched to again, until the stack
 # overflows. You see a segmentation fault with no message. This project already has its
 # gradient in Python, so here the fix is to remove that kernel.
@@ -469,6 +551,10 @@ mistake(
 # %%
 # out-of-bounds
 # ~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    AddressSanitizer: heap-buffer-overflow
+#
 # The kernel reads or writes beyond a tensor. Usually you see nothing, until the memory that it
 # hits belongs to something else.
 
@@ -510,10 +596,13 @@ mistake(
 )
 
 # %%
-# .. index:: ! Segmentation fault
-#
 # crash
 # ~~~~~
+# .. symptoms::
+#
+#    Segmentation fault
+#    SIGSEGV
+#
 # The kernel ends the process. Here it reads the first element of a tensor that may be empty.
 
 mistake("values", "crash", before(CORE, LOOP, "  out.data[0] = x.data[0];\n"))
@@ -535,6 +624,13 @@ mistake(
 # --------------------
 # no-fake-kernel
 # ~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    UnsupportedOperatorException
+#    There was no fake impl registered
+#    no fake impl or Meta kernel registered
+#    unsupported operator
+#
 # ``torch.export`` and ``torch.compile`` need a fake kernel to learn the shape of the result.
 # Without one they fail, and the message may not say "fake". Here nothing registers it.
 
@@ -546,6 +642,11 @@ mistake("fake", "no-fake-kernel", (REGISTRATIONS, REGISTER_FAKE, ""))
 # %%
 # composite-kernel
 # ~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Accessing the data pointer of FakeTensor
+#    Cannot access data pointer of Tensor
+#
 # A kernel under the key ``CompositeImplicitAutograd`` promises to call only other operators,
 # so tracing runs it on tensors that have no data. ``m.def(schema, &kernel)`` registers it
 # there too.
@@ -560,6 +661,10 @@ mistake(
 # %%
 # fake-shape
 # ~~~~~~~~~~
+# .. symptoms::
+#
+#    AssertionError: wrong number of dimensions
+#
 # The fake kernel gives another shape or dtype than the real one, often because only the real
 # one was changed. Compiled code then fails an assertion on the result.
 
@@ -572,6 +677,11 @@ mistake(
 # %%
 # fake-strides
 # ~~~~~~~~~~~~
+# .. symptoms::
+#
+#    expected size … stride … at dim
+#    incorrect fake (aka meta) kernel
+#
 # The fake kernel gives other strides than the real one. This passes every test that uses
 # contiguous inputs.
 
@@ -591,6 +701,11 @@ mistake("fake", "fake-error", (OPERATOR, "fake(x, y, alpha)", "fake(x, y)"))
 # %%
 # no-gradient
 # ~~~~~~~~~~~
+# .. symptoms::
+#
+#    an autograd kernel was not registered
+#    no autograd formula was registered
+#
 # The operator has no gradient. PyTorch only warns about that, and ``opcheck`` passes.
 
 REGISTER_GRADIENT = """if lacks("my_ops::scaled_add", "Autograd"):
@@ -625,11 +740,13 @@ mistake(
 # %%
 # Exporting and lowering
 # ----------------------
-#
-# .. index:: ! Constraints violated
-#
 # fixed-size
 # ~~~~~~~~~~
+# .. symptoms::
+#
+#    Constraints violated
+#    specialized it to be a constant
+#
 # The fake kernel turns a size into a plain number, so that size can no longer be
 # dynamic. Where you asked for a dynamic size by name, export says ``Constraints violated``.
 
@@ -642,6 +759,11 @@ mistake(
 # %%
 # tracing-error
 # ~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    GuardOnDataDependentSymNode
+#    Could not guard on data-dependent expression
+#
 # ``torch.export`` cannot trace the model. Here the model branches on a tensor's values.
 
 mistake(
@@ -664,10 +786,13 @@ mistake(
 )
 
 # %%
-# .. index:: ! Attempted to resize a bounded tensor
-#
 # unbounded-size
 # ~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Attempted to resize a bounded tensor
+#    0x10
+#
 # A dynamic size has no ``max``. Export and lowering succeed. Then an input larger than the
 # example gives ``Attempted to resize a bounded tensor``, and ``set_inputs()`` fails with
 # ``0x10``.
@@ -687,10 +812,52 @@ mistake(
 )
 
 # %%
-# .. index:: ! Missing out variants
+# Not in Core ATen opset
+# ~~~~~~~~~~~~~~~~~~~~~~
+# .. symptoms::
 #
+#    is not in Core ATen opset
+#    is not Aten Canonical
+#    SpecViolationError
+#
+# The model calls one of PyTorch's operators that ExecuTorch does not have, and that does not
+# decompose into any that it has. The message suggests an exception list. That only puts the
+# error off until the program is loaded, unless you link a kernel for the operator.
+
+import torch
+from executorch.exir import to_edge
+from executorch.runtime import Runtime
+
+from opsmith.tutorial import expect_error
+
+
+class Products(torch.nn.Module):
+    def forward(self, x):
+        return x.cumprod(0)
+
+
+factors = torch.arange(1.0, 6.0)
+exported = torch.export.export(Products(), (factors,))
+with expect_error("not in Core ATen opset", lines=1):
+    to_edge(exported)
+
+# %%
+# ``opsmith inspect model.pt2`` lists every such operator with a way out, and ``opsmith pack``
+# takes those ways for you. Most are a :doc:`rewrite </reference/rewrites>`:
+
+from opsmith import rewrites
+
+program = to_edge(rewrites.apply(exported)).to_executorch().buffer
+method = Runtime.get().load_program(program).load_method("forward")
+assert method.execute([factors])[0].tolist() == [1, 2, 6, 24, 120]
+
+# %%
 # Missing out variants
 # --------------------
+# .. symptoms::
+#
+#    Missing out variants
+#
 # Lowering found no *out variant* of your operator: the second schema, which takes its result
 # as the argument ``out``. To tell the three causes apart, import your package and print
 # ``torch.ops.my_ops.scaled_add.overloads()``, with your own operator's name.
@@ -748,14 +915,19 @@ mistake(
 )
 
 # %%
-# .. index:: ! 0x14, ! 0x:14, ! error 0x14, ! kernel not found
-# .. index:: ! OperatorMissing, ! Missing operator
-#
 # Kernel not found, error 0x14
 # ----------------------------
+# .. symptoms::
+#
+#    kernel … not found
+#    Missing operator
+#    instructions don't have corresponding operator registered
+#    OperatorMissing
+#    0x14
+#
 # The program calls a kernel that is not in ExecuTorch's registry. ``0x14``, which Python
 # prints as ``0x:14``, is the code for ``OperatorMissing``. The lines above it on standard
-# error name the kernel. To tell the four causes apart, build your project with
+# error name the kernel. To tell the causes apart, build your project with
 # ``cmake -B build && cmake --build build``. Then ask whether your library has the kernel:
 # ``opsmith inspect model.pte --library build/libmy_ops_executorch.so``.
 #
@@ -764,16 +936,57 @@ mistake(
 #
 #    * - If
 #      - The cause is
+#    * - nothing is missing, and you run the program from Python
+#      - `kernels-not-loaded`_
 #    * - the kernel is missing, and your ``EXECUTORCH_LIBRARY`` line spells its name
 #        differently
 #      - `kernel-name`_
 #    * - the kernel is missing, and you have no such line
 #      - `missing-kernel`_
-#    * - nothing is missing, and the library is not on the application's link line
+#    * - nothing is missing, and the library is not on a C++ application's link line
 #      - `kernel-not-linked`_
-#    * - nothing is missing, and the library is on the application's link line
+#    * - nothing is missing, and the library is on that link line
 #      - `kernel-dropped`_
 #
+# kernels-not-loaded
+# ~~~~~~~~~~~~~~~~~~
+# This is the usual cause. Importing your package registers its kernels with PyTorch, which
+# is enough to export and lower. ExecuTorch has a registry of its own, and the package fills
+# that only when asked. No check can see this, since the project is right.
+
+import sys
+
+from opsmith.build import build_project
+
+build = build_project("project", targets=["my_ops_torch", "my_ops_executorch"])
+build.load("my_ops_torch")
+sys.path.insert(0, "project")
+
+import my_ops
+from my_ops.export import lower
+from my_ops.model import example
+
+model, (x, y), shapes = example()
+program = lower(torch.export.export(model, (x, y), dynamic_shapes=shapes)).buffer
+with expect_error("0x:14"):
+    Runtime.get().load_program(program).load_method("forward")
+
+# %%
+# Call ``load_executorch_kernels()`` once in each process, before it loads a method. For AQLM
+# that is :func:`opsmith.aqlm.load_executorch_kernels`. Without a generated package, pass your
+# ExecuTorch library to ``torch.ops.load_library``. The package finds its libraries if it is
+# installed, or built into ``build/``, so we put this one there.
+
+import shutil
+
+Path("project/build").mkdir()
+shutil.copy(build.path("my_ops_executorch"), "project/build")
+
+my_ops.load_executorch_kernels()
+method = Runtime.get().load_program(program).load_method("forward")
+torch.testing.assert_close(method.execute([x, y])[0], (x + 0.5 * y).relu())
+
+# %%
 # kernel-name
 # ~~~~~~~~~~~
 # The kernel is registered under another name than the out variant's. The name includes the
@@ -835,8 +1048,32 @@ mistake(
 # %%
 # Running in ExecuTorch
 # ---------------------
+# A kernel refuses its arguments, error 0x12
+# ~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    KernelCall failed … 0x12
+#    Unhandled dtype
+#    InvalidArgument
+#    0x12
+#
+# ``0x12`` is the code for ``InvalidArgument``. After ``KernelCall failed`` comes the operator
+# that refused, and the line above has its reason. Here the inputs do not fit together.
+
+with expect_error("0x12"):
+    method.execute([x, y[:2]])
+
+# %%
+# If the operator is one of ExecuTorch's own, it often lacks a dtype: ``opsmith inspect`` on the
+# ``.pt2`` file names the call and a way out. With no such line, see :doc:`inputs_and_files`.
+#
 # signature-mismatch
 # ~~~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    EValue is not a
+#    EValue is not an
+#
 # Nothing compares a kernel's parameters with the schema. Parameters in the wrong order abort
 # the process, without naming the operator:
 
@@ -952,29 +1189,47 @@ mistake(
 # ~~~~~~~~~~~~~~
 # Your kernels are right, but one of ExecuTorch's own, or the delegate, refuses a call of the
 # model or gets it wrong. Here the remainder of a negative integer has the wrong sign.
-# Add the key that the fix names, or change the model, as we do.
 
-mistake("executorch", "built-in-fault", (MODEL, ".relu()", ".mul(9).long() % 3"))
+WAY_OUT = '[model]\nrewrites = ["workarounds"]\n\n'
+mistake(
+    "executorch",
+    "built-in-fault",
+    (DESCRIPTION, WAY_OUT, ""),
+    given=[
+        (MODEL, ".relu()", ".mul(9).long() % 3"),
+        before(DESCRIPTION, "[python]", WAY_OUT),
+    ],
+    syncs=True,
+)
 
 # %%
 # Linking an application
 # ----------------------
 # If the application says that a kernel is not found, see `Kernel not found, error 0x14`_.
 #
-# .. index:: ! is not registered
-#
 # missing-backend
 # ~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Backend … is not registered
+#    0x20
+#
 # Part of the model was handed to a backend such as XNNPACK, and the application does not link
-# that backend.
+# that backend. From Python the error is ``0x20``, and means that the wheel was built without
+# it. ``opsmith inspect model.pte`` says which backends a program needs.
 
 mistake("runner", "missing-backend", (TARGETS, " executorch::backend_xnnpack", ""))
 
 # %%
-# .. index:: ! 0x21
-#
 # no-scratch-memory
 # ~~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    Failed to allocate temp memory
+#    No temp allocator provided
+#    MemoryAllocationFailed
+#    0x21
+#
 # A kernel calls ``allocate_temp``, and the application gave the method an allocator with no
 # room. The error is ``0x21``.
 
@@ -1013,6 +1268,11 @@ mistake(
 #
 # undefined-behavior
 # ~~~~~~~~~~~~~~~~~~
+# .. symptoms::
+#
+#    runtime error: signed integer overflow
+#    UndefinedBehaviorSanitizer
+#
 # The kernel does something that C++ leaves undefined, such as overflowing a signed integer.
 
 mistake(
@@ -1024,6 +1284,10 @@ mistake(
 # %%
 # data-race
 # ~~~~~~~~~
+# .. symptoms::
+#
+#    ThreadSanitizer: data race
+#
 # Two threads write to the same memory. The ``values`` stage names this too, when a race
 # changes a result.
 
@@ -1038,8 +1302,6 @@ mistake(
 # ~~~~~~~~~~~
 # The kernel is right on x86-64 and wrong on Arm. Here it assumes that a plain ``char`` is
 # signed.
-
-import shutil
 
 if shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64"):
     mistake("arm", "arm-differs", (CORE, "= x.data[i] +", "= -char(-1) * x.data[i] +"))
@@ -1077,15 +1339,13 @@ if has_board:
 # %%
 # A rebuilt library keeps running its old code
 # --------------------------------------------
+# .. symptoms::
+#
+#    has changed since this process loaded it
+#
 # A process cannot replace a library that it has loaded. Loading the same path again does
-# nothing, and loading a copy under another name aborts. So after you load yours,
-
-from opsmith.build import build_project
-
-build_project("project", targets=["my_ops_torch"]).load("my_ops_torch")
-
-# %%
-# and then change it,
+# nothing, and loading a copy under another name aborts. So if you change a library
+# that you have loaded, as this page did under `kernels-not-loaded`_,
 
 checker.close()
 edit(CORE, "x.data[i] +", "x.data[i] -")
@@ -1093,8 +1353,6 @@ edit(CORE, "x.data[i] +", "x.data[i] -")
 # %%
 # you have to restart Python. :meth:`~opsmith.build.Build.load` says so, where
 # ``torch.ops.load_library`` would be silent. ``opsmith check`` always uses a new process.
-
-from opsmith.tutorial import expect_error
 
 with expect_error("Restart the kernel"):
     build_project("project", targets=["my_ops_torch"]).load("my_ops_torch")

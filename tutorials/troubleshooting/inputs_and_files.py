@@ -65,9 +65,20 @@ for axes, (title, result) in zip(panels, results.items(), strict=True):
 plt.show()
 
 # %%
-# An input of the wrong shape is accepted
-# ---------------------------------------
-# The runtime checks an input's dtype and rank, and each size of a static input.
+# An input of the wrong dtype or shape
+# ------------------------------------
+# .. symptoms::
+#
+#    has unexpected scalar type
+#    Attempted to change the tensor rank
+#    Attempted to resize a static tensor
+#    set_inputs() … failed
+#    0x12
+#    0x10
+#
+# The runtime checks an input's dtype and rank, and each size of a static input. The wrong
+# dtype gives ``0x12``, which is the code for ``InvalidArgument``. Convert the input, or export
+# again with the dtype that you have.
 
 static = to_edge(torch.export.export(torch.nn.ReLU(), (images,))).to_executorch()
 stock_static = Runtime.get().load_program(static.buffer).load_method("forward")
@@ -88,10 +99,14 @@ with expect_error("has shape [2, 2, 2, 2]"):
     checked(torch.ones(2, 2, 2, 2))
 
 # %%
-# .. index:: ! 0x10
-#
 # An input is beyond the bound
 # ----------------------------
+# .. symptoms::
+#
+#    Attempted to resize a bounded tensor
+#    set_inputs() … 0x10
+#    0x10
+#
 # Memory was planned for the ``max`` that you gave the dynamic size. Export again with a larger
 # one, or send the input in pieces.
 
@@ -101,16 +116,31 @@ with expect_error("exported for [0..4, 3, 2, 2]"):
     checked(torch.ones(5, 3, 2, 2))
 
 # %%
-# .. index:: ! 0x23, ! No method named
+# A truncated file, error 0x23
+# ----------------------------
+# .. symptoms::
 #
-# A truncated file
-# ----------------
-# Depending on where it was cut, the runtime says ``0x23``, ``0x12``, or ``No method named
-# 'forward'``. This page shows one of them.
+#    Failed to load program
+#    Program identifier … != expected
+#    data may be truncated or corrupt
+#    InvalidProgram
+#    No method named
+#    0x23
+#
+# The runtime mostly says ``0x23``, the code for ``InvalidProgram``. Depending on where the file
+# was cut, it can also say ``0x12``, or ``No method named 'forward'``.
 
 Path("cut.pte").write_bytes(Path("relu.pte").read_bytes()[:600])
 with expect_error("0x"):
     Runtime.get().load_program("cut.pte").load_method("forward")
+
+# %%
+# A file that is no program at all, such as the ``.pt2`` file or a pointer from Git LFS, also
+# gives ``0x23``.
+
+torch.export.save(exported, "relu.pt2")
+with expect_error("0x:23"):
+    Runtime.get().load_program("relu.pt2")
 
 # %%
 # ``opsmith inspect`` names the cause. Copy or download the file again.

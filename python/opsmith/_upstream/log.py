@@ -15,6 +15,7 @@ _NOISE = re.compile(
     r"^(?:"
     r"Failed to load \S.*torchao.*"
     r"|.*cpuinfo_utils\.cpp:\d+\].*"
+    r"|PyTorchObserver \{.*"
     r"|W\d{4} .*Calling register_constant\(\) on Enum subclasses.*"
     r"|.*FutureWarning: `isinstance\(treespec, LeafSpec\)`.*\n.*"
     r")(?:\n|\Z)",

@@ -18,6 +18,7 @@ from opsmith_site import (
     listings,
     notebooks,
     packed_steps,
+    pasting,
     report,
     repository,
 )
@@ -116,6 +117,7 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     gallery.install(app, site.outcomes)
     excerpts.install(app, site.outcomes)
     listings.install(app)
+    pasting.install(app)
     repository.install(app)
     app.connect("builder-inited", site.run_tutorials, priority=100)
     app.connect("source-read", packed_steps.insert)

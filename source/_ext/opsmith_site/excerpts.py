@@ -33,6 +33,7 @@ def install(app: Sphinx, outcomes: Mapping[Path, Outcome]) -> None:
                     f"*This comes from* :doc:`/tutorials/{name}`, *which this build did "
                     "not run to its end.*"
                 )
-            return self.parse_text_to_nodes(steps_rst(outcome.outputs[number].text))
+            printed = outcome.outputs[number].text
+            return self.parse_text_to_nodes(steps_rst(printed, is_followed=False))
 
     app.add_directive("excerpt", Excerpt)

@@ -164,6 +164,7 @@ def _read_tutorial(script: Path, time_limit: float, after: str) -> Tutorial:
         time_limit=settings.get("time_limit", time_limit),
         after=settings.get("after", after),
         terminal=settings.get("terminal", False),
+        followed=settings.get("followed", True),
         **needs,
     )
 
@@ -189,7 +190,8 @@ def _lay_out(
             continue
         output = next(outputs, CellOutput())
         rich = _rich_output_rst(output, outcome.folder, variables, settings)
-        if outcome.tutorial.terminal and (steps := transcript.steps_rst(output.text)):
+        steps = transcript.steps_rst(output.text, is_followed=outcome.tutorial.followed)
+        if outcome.tutorial.terminal and steps:
             blocks[number] = block._replace(type="text", content=steps + rich)
         else:
             laid_out[number] = f"\n{transcript.output_rst(output.text)}\n{rich}"

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
@@ -19,23 +19,12 @@ from sphinx.directives.code import LiteralInclude
 from sphinx.environment import BuildEnvironment
 
 from opsmith.system.digests import file_digest
+from opsmith_site import includes, pasting
+from opsmith_site.languages import COMPILED, language_of
 from opsmith_site.tutorial import Outcome, Status
-
-#: The class around a captioned block that shows all of a file that the reader writes.
-WHOLE_FILE = "whole-file"
 
 _MARKER = re.compile(r"\s*(?://|#) (begin|end): (\S+)\s*")
 _PATTERN_OPTIONS = ("start-after", "start-at", "end-before", "end-at")
-_LANGUAGES = {
-    **dict.fromkeys((".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"), "cpp"),
-    **dict.fromkeys((".cu", ".cuh"), "cuda"),
-    **dict.fromkeys((".comp", ".glsl"), "glsl"),
-    ".cmake": "cmake",
-    "CMakeLists.txt": "cmake",
-    ".py": "python",
-    ".toml": "toml",
-}
-_COMPILED_LANGUAGES = {"c", "c++", "cpp", "cuda", "glsl"}
 
 
 @dataclass
@@ -78,7 +67,9 @@ class CheckedInclude(LiteralInclude):
         block.rawsource = text
         block[:] = [nodes.Text(text)]
         block["listed_file"] = shown
-        if {language, self.options["language"]} & _COMPILED_LANGUAGES:
+        if {language, self.options["language"]} & COMPILED:
+            if (self.env.docname, path) not in seen.compiled:
+                result += includes.left_out(lines, text, shown)
             seen.compiled.append((self.env.docname, path))
         return result
 
@@ -101,11 +92,8 @@ class CheckedInclude(LiteralInclude):
 
 def install(app: Sphinx) -> None:
     app.add_directive("literalinclude", CheckedInclude, override=True)
+    includes.install(app)
     app.connect("doctree-read", _note_typed_listings)
-
-
-def language_of(file: PurePath) -> str:
-    return _LANGUAGES.get(file.name) or _LANGUAGES.get(file.suffix, "text")
 
 
 def broken(app: Sphinx) -> list[str]:
@@ -140,12 +128,12 @@ def never_compiled(app: Sphinx, outcomes: Iterable[Outcome]) -> list[str]:
 def _note_typed_listings(app: Sphinx, doctree: nodes.document) -> None:
     seen = _seen.setdefault(app.env, _Seen())
     for block in doctree.findall(nodes.literal_block):
-        if block.get("language") not in _COMPILED_LANGUAGES or "listed_file" in block:
-            continue
-        if (outer := block.parent.parent) and WHOLE_FILE in outer["classes"]:
-            digest = hashlib.sha256(f"{block.astext()}\n".encode()).hexdigest()
-            seen.written.append((app.env.docname, digest))
-        else:
+        if block.get("language") == pasting.HERE_DOCUMENT:
+            language, text = pasting.input_of(block.astext())
+            if language in COMPILED:
+                digest = hashlib.sha256(text.encode()).hexdigest()
+                seen.written.append((app.env.docname, digest))
+        elif block.get("language") in COMPILED and "listed_file" not in block:
             seen.compiled.append((app.env.docname, None))
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from textwrap import indent
 
+from opsmith.system.children import cores
 from opsmith_site.tutorial import Outcome, Status
 
 #: Marks what describes this build, and so does not belong in a notebook.
@@ -13,7 +14,7 @@ _WORDS_A_MINUTE = 150  # Slower than prose, since half of the words are code.
 
 
 def orientation(outcome: Outcome) -> str:
-    """Say, under the title, how long the page takes and what comes before it."""
+    """Say, under the title, how long the page takes, what comes before it and what it needs."""
     tutorial = outcome.tutorial
     words = len(tutorial.script.read_text(encoding="utf-8").split())
     text = f"About {math.ceil(words / _WORDS_A_MINUTE)} min to read."
@@ -21,6 +22,12 @@ def orientation(outcome: Outcome) -> str:
         text += f" Its code ran in {outcome.seconds:.0f} s."
     if tutorial.after:
         text += f" Read first: :doc:`/tutorials/{tutorial.after}`."
+    needs = (
+        _plain(need.what) + (need.package and f" (``pip install {need.package}``)")
+        for need in tutorial.requires
+    )
+    if tutorial.requires:
+        text += f" It needs {'; '.join(needs)}."
     return f"\n.. container:: {CLASS} orientation\n\n   {text}\n"
 
 
@@ -58,7 +65,15 @@ def closing(outcome: Outcome) -> str:
         f"This page ran with {', '.join(versions)} and "
         f"{outcome.versions['C++ compiler']}."
     )
+    if any(cell.alone for cell in outcome.tutorial.cells):
+        text += f" What it times ran alone, on {_processor()}."
     return f"\n.. container:: {CLASS}\n\n   {_plain(text)}\n"
+
+
+def _processor() -> str:
+    import torch
+
+    return f"{cores()} cores of {torch.cpu.get_capabilities()['cpu_name']}"
 
 
 def _admonition(title: str, kind: str, body: str) -> str:

@@ -32,7 +32,9 @@ def remote_of(checkout: Path) -> str:
     """Return the address of the checkout's remote, or nothing if a reader could not use it."""
     if not shutil.which("git") or not (checkout / ".git").exists():
         return ""
-    command = ["git", "-C", str(checkout), "ls-remote", "--get-url"]
+    # In a container another user owns the checkout. We run its conf.py, so we trust it.
+    trust = f"safe.directory={checkout.resolve()}"
+    command = ["git", "-c", trust, "-C", str(checkout), "ls-remote", "--get-url"]
     url = subprocess.run(command, capture_output=True, text=True).stdout.strip()
     # Git takes an address for a local path unless a colon comes before any slash.
     if url.startswith("file:") or not re.match(r"[^/]+:", url):

@@ -15,6 +15,7 @@ from opsmith.build import ToolchainError
 from opsmith.build.arm import fetch_arm_executorch
 
 _WEIGHTS = "model.safetensors"
+_EXTRAS = {"transformers": "'.[llm]'", "torch-mlir": "'.[mlir]'"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Requirement:
     version: Callable[[], str | None]
     #: Whether a strict build may do without it.
     excusable: bool = False
+    #: What to give ``pip install``, in a clone.
+    package: str = ""
 
 
 def requirement(name: str) -> Requirement:
@@ -37,12 +40,14 @@ def requirement(name: str) -> Requirement:
             f"the model {subject}",
             "Connect to huggingface.co once, so that it can be downloaded.",
             functools.partial(_model_revision, subject),
+            package=_EXTRAS["transformers"],
         )
     if kind == "package" and subject:
         return Requirement(
             f"the Python package {subject}",
             f"Install it with: pip install {subject}",
             functools.partial(package_version, subject),
+            package=_EXTRAS.get(subject, subject),
         )
     if kind == "program" and subject:
         return Requirement(

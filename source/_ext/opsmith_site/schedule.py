@@ -1,9 +1,9 @@
 """Run several tutorials at once, except for cells that need the machine to themselves."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from opsmith.system.children import cores
 from opsmith_site.execution import Run
 from opsmith_site.report import Progress
 from opsmith_site.runner import Due, Runner
@@ -45,9 +45,9 @@ def settle_all(
 
     with runner.preparing(queue) as runs:
         sharing = [(due, run) for due, run in runs if not run.wants_machine]
-        at_once = max(1, min(len(sharing), jobs or min(_cores(), _MOST_AT_ONCE)))
+        at_once = max(1, min(len(sharing), jobs or min(cores(), _MOST_AT_ONCE)))
         # Threads that must share a core spend their time waiting for each other.
-        threads = max(1, _cores() // at_once)
+        threads = max(1, cores() // at_once)
         with ThreadPoolExecutor(at_once) as pool:
             try:
                 list(pool.map(lambda pair: advance(pair[0], pair[1], threads), sharing))
@@ -56,11 +56,5 @@ def settle_all(
                 raise
         for due, run in runs:
             if run.wants_machine:
-                advance(due, run, _cores())
+                advance(due, run, cores())
     return [outcomes[tutorial.name] for tutorial in tutorials]
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

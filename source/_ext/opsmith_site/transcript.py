@@ -9,13 +9,16 @@ from collections import deque
 from pathlib import PurePath
 from textwrap import indent
 
-from opsmith_site import listings
+from opsmith_site import pasting
 
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
-def steps_rst(printed: str) -> str:
-    """Return reStructuredText, or nothing if no command or edit was printed."""
+def steps_rst(printed: str, *, is_followed: bool) -> str:
+    """Return reStructuredText, or nothing if no command or edit was printed.
+
+    :param is_followed: Whether the reader has these files, and so can paste an edit.
+    """
     lines = deque(printed.expandtabs().splitlines())
     blocks: list[str] = []
     output_classes = ""
@@ -25,7 +28,7 @@ def steps_rst(printed: str) -> str:
             blocks.append(code_rst(_take_command(lines), "sh", "command"))
             output_classes, has_steps = "command-output", True
         elif _starts_diff(lines):
-            blocks.append(_edit_rst(_take_diff(lines)))
+            blocks.append(_edit_rst(_take_diff(lines), is_followed))
             output_classes, has_steps = "", True
         else:
             blocks.append(output_rst(_take_output(lines), output_classes))
@@ -82,12 +85,13 @@ def _take_diff(lines: deque[str]) -> list[str]:
     return diff
 
 
-def _edit_rst(diff: list[str]) -> str:
+def _edit_rst(diff: list[str], is_followed: bool) -> str:
     file = PurePath(diff[1].removeprefix("+++ "))
-    if diff[0] != "--- /dev/null":
-        return code_rst("\n".join(diff), "diff", "edit", f"Edit ``{file}``")
-    text = "\n".join(line.removeprefix("+") for line in diff[3:])
-    caption = f"Write this as ``{file}``"
-    listing = code_rst(text, listings.language_of(file), "", caption)
-    # The gallery drops the classes of a block of Python, so this goes around it.
-    return f".. container:: {listings.WHOLE_FILE}\n\n{indent(listing, '   ')}"
+    if diff[0] == "--- /dev/null":
+        text = "\n".join(line.removeprefix("+") for line in diff[3:])
+        command, caption = pasting.writing(file, text), f"Write ``{file}``"
+        return code_rst(command, pasting.HERE_DOCUMENT, "whole-file", caption)
+    text, language = "\n".join(diff), "diff"
+    if is_followed:
+        text, language = pasting.patching(text), pasting.HERE_DOCUMENT
+    return code_rst(text, language, "edit", f"Edit ``{file}``")

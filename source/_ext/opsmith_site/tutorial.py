@@ -34,6 +34,8 @@ class Tutorial:
     after: str = ""
     #: Whether a cell that runs commands or edits files is shown as those, not as Python.
     terminal: bool = False
+    #: Whether the reader takes those steps, or only looks them up.
+    followed: bool = True
 
     @property
     def path(self) -> str:

@@ -1,4 +1,4 @@
-"""Time the AQLM operator beside its peers, and print a Markdown table.
+"""Time the AQLM operator beside its peers.
 
 Set LLAMA_CPP to the source of llama.cpp to include ggml.
 """
@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable
 
+import results
 import torch
 
 from opsmith.aqlm import dequantize
@@ -24,7 +25,7 @@ EVICTION_BYTES = 256 * 2**20
 # Thread pools spin for a while after a call, which would slow the next candidate.
 SETTLE_SECONDS = 0.01
 
-TOKEN, PROMPT, SMALL = "one token", "128 tokens", "one token, 576×1536"
+TOKEN, PROMPT, SMALL = "One token", "128 tokens", "One token, 576 × 1536"
 DENSE, XNNPACK, Q2_K = "dense float32", "XNNPACK 4-bit", "ggml Q2_K"
 FLOOR = "reading 2-bit codes once"
 THREADS = (1, 2)
@@ -117,22 +118,17 @@ def measure(field: dict[tuple[str, str], peers.Candidate]) -> Times:
 
 
 def report(times: Times) -> None:
-    """Print how many times as fast Opsmith is, from the worst round to the best."""
-    print("| Case | Ours | ms | Against | One thread | Two threads |")
-    print("|---|---|--:|---|--:|--:|")
+    """Save how many times as fast Opsmith is, with a table for each case."""
+    tables: dict[str, list[list[str | results.Timed]]] = {}
     for case, ours, others in COMPARISONS:
+        table = tables.setdefault(case, [[case, "One thread", "Two threads"]])
         for other in (name for name in others if (case, name, 1) in times):
-            cells = [
-                case,
-                ours,
-                f"{statistics.median(times[case, ours, 1]):.3g}",
-                other,
+            ratios = [
+                results.ratio(times[case, other, n], times[case, ours, n])
+                for n in THREADS
             ]
-            for n in THREADS:
-                pairs = zip(times[case, other, n], times[case, ours, n], strict=True)
-                ratios = [theirs / mine for theirs, mine in pairs]
-                cells.append(f"{min(ratios):.1f} to {max(ratios):.1f}")
-            print(f"| {' | '.join(cells)} |")
+            table.append([f"{ours} over {other}", *ratios])
+    results.save("aqlm", *tables.values())
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import results
 import torch
 
 from opsmith.bench.timing import interleaved
@@ -13,17 +14,19 @@ from opsmith.build import build_project
 from opsmith.scaffold import new_project
 from opsmith.scaffold.writing import TEMPLATE_SCHEMA
 
+ROUNDS = 5
 DTYPES = {"x": "float16,bfloat16,float64,float32", "y": "x"}
 
 
-def compare(situation: str) -> None:
+def compare(situation: str) -> list[str | results.Timed]:
     x = torch.ones(1)
     operators = [
         getattr(torch.ops, n).scaled_add.default for n in ("peer", "my_ops", "typed")
     ]
-    peer, *ours = interleaved([functools.partial(op, x, x, 0.5) for op in operators])
-    ratios = " | ".join(f"{timing.median / peer.median:.2f}" for timing in ours)
-    print(f"| {situation} | {peer.median * 1e6:.1f} | {ratios} |")
+    calls = [functools.partial(op, x, x, 0.5) for op in operators]
+    rounds = [[1e6 * each.median for each in interleaved(calls)] for _ in range(ROUNDS)]
+    peer, *ours = zip(*rounds, strict=True)
+    return [situation, results.Timed(peer), *(results.ratio(x, peer) for x in ours)]
 
 
 def main(folder: Path) -> None:
@@ -36,13 +39,14 @@ def main(folder: Path) -> None:
         )
         build_project(folder / name, targets=[f"{name}_torch"]).load(f"{name}_torch")
         sys.path.insert(0, str(folder / name))
-    print("| | By hand, µs | Generated, ratio | With four dtypes |\n|---|--:|--:|--:|")
-    compare("The binding alone")
+    table = [["Call", "By hand, µs", "One dtype", "Four dtypes"]]
+    table.append(compare("The binding alone"))
     for name in ("my_ops", "typed"):
         importlib.import_module(name)
-    compare("With the package's gradient")
+    table.append(compare("With the package's gradient"))
     with torch.inference_mode():
-        compare("The same in `inference_mode`")
+        table.append(compare("The same in inference mode"))
+    results.save("binding", table)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import argparse
 import dataclasses
 import functools
 import os
-import statistics
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,11 @@ import generation_peers as peers
 import llama_cpp
 import matplotlib.pyplot as plt
 import racing
+import results
 import torch
 from bench_quantize import TOKENS, quantize_case, split_texts
 from bench_sizes import MODELS, kept
+from matplotlib.ticker import LogLocator
 from torch import Tensor
 
 from opsmith._upstream.log import silence_upstream
@@ -44,8 +46,12 @@ OURS = {
 }
 THEIRS = ("Q4_0", "Q2_K")
 PEER = "XNNPACK"
+#: How many windows of each text are scored.
+WINDOWS = {"135M": 16, "1.7B": 4}
 IMPORTANCE_WINDOWS = 16
-PLOT = Path(__file__).parent.parent / "source/_static/comparison.svg"
+#: A perplexity of more times the original's is off the scale.
+WORST = 10
+PLOT = results.ROOT / "source/_static/comparison.svg"
 
 #: Takes a window, and returns the logits at each of its tokens.
 Scorer = Callable[[Tensor], Tensor]
@@ -56,7 +62,7 @@ class Entry:
     name: str
     file: Path
     feed: racing.Feed
-    #: A program gives only the last token's logits, so its twin in PyTorch scores it.
+    #: A program gives only the last token's logits, so ours have a twin in PyTorch.
     make_scorer: Callable[[], Scorer]
 
     @property
@@ -74,30 +80,35 @@ def our_twin(checkpoint: Path, bits: int) -> Scorer:
     return in_pytorch(model)
 
 
-def for_xnnpack(name: str) -> Any:
-    dense: Any = load_dense(name, torch.float32)
-    round_to_bytes_(dense.lm_head.weight)
-    peers.quantize_for_xnnpack_(dense)
-    return dense
+def token_by_token(feed: racing.Feed) -> Scorer:
+    return lambda ids: torch.stack(
+        [feed(ids[n, None], n).flatten().clone() for n in range(len(ids))]
+    )
 
 
-def entries(size: str, folder: Path, calibration: Path) -> Iterator[Entry]:
-    model = MODELS[size]
+def ours(size: str, folder: Path, calibration: Path) -> Iterator[Entry]:
     for name, case, bits in OURS[size]:
         checkpoint = folder / case.replace(":", "-")
         if not checkpoint.exists():
-            quantize_case(case, checkpoint, calibration, model)
+            quantize_case(case, checkpoint, calibration, MODELS[size])
         if not (file := folder / f"{checkpoint.name}-{bits}.pte").exists():
             export(checkpoint, file, embedding_bits=bits)
         twin = functools.partial(our_twin, checkpoint, bits)
         yield Entry(name, file, racing.program(file), twin)
 
-    if not (file := folder / "xnnpack.pte").exists():
-        peers.xnnpack_program(for_xnnpack(model), file)
-    yield Entry(
-        PEER, file, racing.program(file), lambda: in_pytorch(for_xnnpack(model))
-    )
 
+def xnnpack(model: str, folder: Path) -> Entry:
+    if not (file := folder / "xnnpack.pte").exists():
+        dense: Any = load_dense(model, torch.float32)
+        round_to_bytes_(dense.lm_head.weight)
+        peers.quantize_for_xnnpack_(dense)
+        peers.xnnpack_program(dense, file)
+    feed = racing.program(file)
+    # Where 8-bit activations derail a model, no twin derails in the same way.
+    return Entry(PEER, file, feed, lambda: token_by_token(feed))
+
+
+def of_llama_cpp(model: str, folder: Path, calibration: Path) -> Iterator[Entry]:
     files = {kind: folder / f"{kind}.gguf" for kind in THEIRS}
     tokenizer = load_tokenizer(model)
     if not all(file.exists() for file in files.values()):
@@ -109,7 +120,7 @@ def entries(size: str, folder: Path, calibration: Path) -> Iterator[Entry]:
     for kind, file in files.items():
         feed = llama_cpp.Model(file, len(tokenizer)).feed
         scorer = functools.partial(feed, position=0, every=True)
-        yield Entry(kind, file, feed, lambda scorer=scorer: scorer)
+        yield Entry(f"llama.cpp {kind}", file, feed, lambda scorer=scorer: scorer)
 
 
 def perplexities(scorer: Scorer, texts: list[Tensor]) -> list[float]:
@@ -127,53 +138,81 @@ def score(entry: Entry, texts: list[Tensor]) -> list[float]:
     return perplexities(scorer, texts)
 
 
-def draw(field: list[Entry], speeds: list[float], losses: list[float]) -> None:
+def shown(loss: float) -> str:
+    return f"{loss:.2f}" if loss < WORST else f"over {WORST}"
+
+
+def draw() -> None:
+    """Plot each size's data file."""
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 11})
-    figure, axes = plt.subplots(figsize=(4.6, 4.8), layout="constrained")
-    for entry, *place in zip(field, speeds, losses, strict=True):
-        color = "#8c959f" if entry.name in (PEER, *THEIRS) else "#e08a00"
-        axes.scatter(*place, s=1.5 * entry.megabytes, color=color)
-        label = f"{entry.name}, {entry.megabytes:.0f} MB".replace(", ", "\n")
-        axes.annotate(
-            label, place, (0, 8), textcoords="offset points", ha="center", size=9
+    figure, panels = plt.subplots(len(OURS), figsize=(4.6, 8), layout="constrained")
+    for size, axes in zip(OURS, panels, strict=True):
+        quality, speed = results.load(f"comparison-{size}")["tables"]
+        for (name, megabytes, _, loss), (_, rate, _) in zip(
+            quality[1:], speed[1:], strict=True
+        ):
+            is_off = loss == shown(WORST)
+            x = 1 if name == PEER else float(rate["value"])
+            y = (WORST if is_off else float(loss)) - 1
+            is_ours = name in [each for each, _, _ in OURS[size]]
+            color = "#e08a00" if is_ours else "#8c959f"
+            axes.scatter(x, y, s=90, color=color, marker="^" if is_off else "o")
+            scheme, _, variant = name.removeprefix("llama.cpp ").partition(", ")
+            below = textwrap.wrap("off the scale" if is_off else variant, 13)
+            axes.annotate(
+                "\n".join([f"{scheme}, {megabytes} MB", *below]),
+                xy=(x, y),
+                xytext=(0, -8 if below else 8),
+                va="top" if below else "baseline",
+                textcoords="offset points",
+                ha="center",
+                size=9,
+            )
+        axes.set(yscale="log", ylabel="perplexity above float32's")
+        axes.set(xlabel="tokens a second over XNNPACK's", xmargin=0.3, ymargin=0.2)
+        axes.set_title(f"{size}: lower right is better")
+        axes.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="+{x:.0%}"
         )
-    ticks = [0.05, 0.1, 0.2, 0.5, 1, 2]
-    axes.set(
-        xlabel="tokens a second", yscale="log", ylabel="perplexity above float32's"
-    )
-    axes.set_yticks(ticks, [f"+{tick:.0%}" for tick in ticks])
-    axes.minorticks_off()
-    axes.margins(0.2, 0.15)
-    axes.set_title("Lower right is better")
+        axes.minorticks_off()
     figure.savefig(PLOT, metadata={"Date": None, "Creator": None})
+
+
+def scored_texts(size: str, text: str, folder: Path) -> tuple[Path, list[Tensor]]:
+    calibration, texts = split_texts(text, folder)
+    return calibration, [each[:: len(each) // WINDOWS[size]] for each in texts]
+
+
+def original_scores(model: str, texts: list[Tensor], folder: Path) -> list[float]:
+    return kept(
+        folder / "float32.json",
+        lambda: perplexities(in_pytorch(load_dense(model, torch.float32)), texts),
+    )
+
+
+def scores(entry: Entry, texts: list[Tensor]) -> list[float]:
+    return kept(Path(f"{entry.file}.json"), functools.partial(score, entry, texts))
 
 
 @torch.no_grad()
 def main(size: str, text: str, folder: Path, rounds: int) -> None:
-    calibration, texts = split_texts(text, folder)
-    base = kept(
-        folder / "float32.json",
-        lambda: perplexities(
-            in_pytorch(load_dense(MODELS[size], torch.float32)), texts
-        ),
-    )
-    field, ratios = list(entries(size, folder, calibration)), []
+    calibration, texts = scored_texts(size, text, folder)
+    base = original_scores(MODELS[size], texts, folder)
+    field = [
+        *ours(size, folder, calibration),
+        *of_llama_cpp(MODELS[size], folder, calibration),
+        xnnpack(MODELS[size], folder),
+    ]
+    quality = [["Perplexity over float32's", "MB", "WikiText-2", "Python's reference"]]
     for entry in field:
-        found = kept(Path(f"{entry.file}.json"), functools.partial(score, entry, texts))
-        ratios.append([a / b for a, b in zip(found, base, strict=True)])
+        losses = results.ratio(scores(entry, texts), base).rounds
+        quality += [[entry.name, f"{entry.megabytes:.0f}", *map(shown, losses)]]
     rates = racing.race({e.name: e.feed for e in field}, texts[0][0], rounds)
-
-    print(f"{racing.machine()}. In float32: {base[0]:.1f} and {base[1]:.1f}\n")
-    print(
-        "| Program | MB | WikiText-2 | Python's reference | Tokens/s | Prompt tokens/s |"
-    )
-    print("|---|--:|--:|--:|--:|--:|")
-    for entry, losses in zip(field, ratios, strict=True):
-        cells = [entry.name, f"{entry.megabytes:.0f}", *(f"{x:.3f}" for x in losses)]
-        print(f"| {' | '.join(cells + racing.cells(rates[entry.name], rates[PEER]))} |")
-    if size == "135M":
-        speeds = [statistics.median(rates[entry.name][1]) for entry in field]
-        draw(field, speeds, [losses[1] - 1 for losses in ratios])
+    speed = [["Speed over XNNPACK's", "Generating", "Prompt"]]
+    speed += [[name, *racing.cells(rates[name], rates[PEER])] for name in rates]
+    results.save(f"comparison-{size}", quality, speed, arguments=size)
+    print(f"In float32 the perplexities are {base[0]:.1f} and {base[1]:.1f}")
+    draw()
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import generation_peers as peers
+import results
 import torch
 from costs import cost_of
 from executorch.exir import EdgeCompileConfig, to_edge
@@ -32,7 +32,7 @@ CONTEXT = 2048
 TEMPERATURES = (0.8, 1.0, 1.5)
 
 
-def runner_over_generator(checkpoint: Path, folder: Path) -> str:
+def runner_over_generator(checkpoint: Path, folder: Path) -> None:
     file = export(checkpoint, folder / "runner.pte", llm_runner=True)
     runner = TextLLMRunner(str(file), str(tokenizer_file(file)))
     greedy = GenerationConfig(echo=False, temperature=0, max_new_tokens=STEPS)
@@ -48,8 +48,9 @@ def runner_over_generator(checkpoint: Path, folder: Path) -> str:
         report = subprocess.run(command, capture_output=True, text=True, check=True)
         ours = float(re.findall(r"([\d.]+) tokens/s", report.stderr)[-1])
         ratios.append((len(times) - 1) / (times[-1] - times[0]) / ours)
-    return (
-        f"The LLM runner is {statistics.median(ratios):.2f}× as fast as the generator"
+    row = ["SmolLM2-135M, 8x4", results.Timed(ratios, "×")]
+    results.save(
+        "llm-runner", [["Program", "Tokens a second over the generator's"], row]
     )
 
 
@@ -133,8 +134,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         small = arguments.checkpoint or quantize(peers.SMALL, scratch / "small")
+        runner_over_generator(small, scratch)
         found = [
-            runner_over_generator(small, scratch),
             loss_of_screening(small),
             loss_of_16_bits(small, scratch),
             eight_billion(scratch),

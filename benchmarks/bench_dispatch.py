@@ -1,10 +1,11 @@
 """Time whole `opsmith dispatch` commands beside a bare `import torch`."""
 
-import resource
 import statistics
 import subprocess
 import sys
 import time
+
+import results
 
 ROUNDS = 7
 ALLOWANCE_SECONDS = 1.0
@@ -17,18 +18,12 @@ QUERIES = {
 }
 
 
-def measure(arguments: list[str], status: int) -> tuple[float, float]:
-    """Run Python once, and return its wall and CPU seconds."""
-
-    def cpu() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    wall_before, cpu_before = time.perf_counter(), cpu()
+def measure(arguments: list[str], status: int) -> float:
+    start = time.perf_counter()
     result = subprocess.run([sys.executable, *arguments], capture_output=True)
     if result.returncode != status:
         sys.exit(f"{arguments} failed: {result.stderr.decode()}")
-    return time.perf_counter() - wall_before, cpu() - cpu_before
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -40,19 +35,14 @@ def main() -> None:
         {name: measure(*command) for name, command in commands.items()}
         for _ in range(ROUNDS)
     ]
-    wall, cpu = (
-        {name: statistics.median(run[name][i] for run in rounds) for name in commands}
-        for i in range(2)
-    )
-    print(f"Medians of {ROUNDS}; a query may add {ALLOWANCE_SECONDS} s to the import.")
-    print(f"{'':40}{'wall s':>8}{'added':>8}{'CPU s':>8}{'added':>8}{'ratio':>8}")
-    for name in commands:
-        print(
-            f"{name:40}{wall[name]:8.2f}{wall[name] - wall[BASELINE]:+8.2f}"
-            f"{cpu[name]:8.2f}{cpu[name] - cpu[BASELINE]:+8.2f}"
-            f"{cpu[name] / cpu[BASELINE]:8.2f}"
-        )
-    if max(wall.values()) - wall[BASELINE] > ALLOWANCE_SECONDS:
+    seconds = {name: [run[name] for run in rounds] for name in commands}
+    table = [["Query", "Seconds", f"Over `{BASELINE}`"]]
+    for name in QUERIES:
+        over = results.ratio(seconds[name], seconds[BASELINE])
+        table.append([f"`{name}`", results.Timed(seconds[name]), over])
+    results.save("dispatch", table)
+    medians = [statistics.median(each) for each in seconds.values()]
+    if max(medians) - medians[0] > ALLOWANCE_SECONDS:
         sys.exit("A query is over its allowance.")
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import generation_peers as peers
 import llama_cpp
 import racing
+import results
 import torch
 from costs import cost_of
 
@@ -55,11 +56,12 @@ def main(folder: Path, rounds: int) -> None:
         files[kind] = file
         feeds[kind] = llama_cpp.Model(file, peers.BILLION["vocab_size"]).feed
     rates = racing.race(feeds, torch.arange(racing.PROMPT + racing.STEPS), rounds)
-    print(racing.machine())
-    print("\n| Program | MB | Tokens/s | Prompt tokens/s |\n|---|--:|--:|--:|")
+    table = [["Program", "MB", "Generating", "Prompt"]]
     for name, file in files.items():
+        label = f"{name}, over {PEERS[name]}" if name in PEERS else f"llama.cpp {name}"
         cells = racing.cells(rates[name], rates[PEERS.get(name, name)])
-        print(f"| {name} | {file.stat().st_size / 1e6:.0f} | {' | '.join(cells)} |")
+        table += [[label, f"{file.stat().st_size / 1e6:.0f}", *cells]]
+    results.save("generation", table)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """Time the ready kernels beside PyTorch's and torchvision's, on one thread.
 
-Results are compared first. torchvision's rows need it installed. To use an environment that
-has it and not Opsmith, give the path of a built libready_ops_torch.so.
+Results are compared first. It needs torchvision, in the version for this torch.
 """
 
 import importlib.util
-import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import results
 import torch
+
+from opsmith import cpp_dir
+from opsmith.build import build_project
 
 ROUNDS = 15
 ROUND_SECONDS = 0.02
@@ -79,8 +80,8 @@ def overload(namespace: str, name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), packet), own or "default")
 
 
-def seconds(calls: list[Callable[[], object]]) -> list[float]:
-    """Return the median of each, over interleaved rounds."""
+def seconds(calls: list[Callable[[], object]]) -> list[list[float]]:
+    """Return each one's time in each of the interleaved rounds."""
     rounds: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, times in zip(calls, rounds, strict=True):
@@ -89,26 +90,18 @@ def seconds(calls: list[Callable[[], object]]) -> list[float]:
                 call()
                 count += 1
             times.append(taken / count)
-    return [statistics.median(times) for times in rounds]
+    return rounds
 
 
 def main() -> None:
-    if sys.argv[1:]:
-        torch.ops.load_library(sys.argv[1])
-    else:
-        from opsmith import cpp_dir
-        from opsmith.build import build_project
-
-        build_project(cpp_dir("kernels"), targets=["ready_ops_torch"]).load(
-            "ready_ops_torch"
-        )
+    importlib.import_module("torchvision")
+    build = build_project(cpp_dir("kernels"), targets=["ready_ops_torch"])
+    build.load("ready_ops_torch")
     torch.set_num_threads(1)
     torch.manual_seed(0)
     cases = [("aten", case) for case in pytorch_cases()]
-    if importlib.util.find_spec("torchvision"):
-        importlib.import_module("torchvision")
-        cases += [("torchvision", case) for case in torchvision_cases()]
-    print("| Operator | Call | Theirs, ms | Speed-up |\n|---|---|--:|--:|")
+    cases += [("torchvision", case) for case in torchvision_cases()]
+    table = [["Call", "Theirs, ms", "Speed-up"]]
     for peer, (label, name, args, kwargs) in cases:
         calls = [
             partial(overload(space, name), *args, **kwargs)
@@ -118,9 +111,18 @@ def main() -> None:
         found = [call()[0] if name == "sort" else call() for call in calls]
         torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
         ours, theirs = seconds([*calls])
-        shown = name.partition(".")[0]
-        print(f"| `{shown}` | {label} | {theirs * 1e3:.2f} | {theirs / ours:.1f}× |")
+        table.append(
+            [
+                f"`{name.partition('.')[0]}`: {label}",
+                results.Timed([1e3 * each for each in theirs]),
+                results.ratio(theirs, ours),
+            ]
+        )
+    results.save("kernels", table)
 
 
 if __name__ == "__main__":
-    main()
+    if importlib.util.find_spec("torchvision"):
+        main()
+    else:
+        print("Skipped the ready kernels: torchvision is not installed.")

@@ -1,10 +1,10 @@
 """Time whole programs side by side, and give each one's speed as a ratio to a peer's."""
 
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import results
 import torch
 from executorch.runtime import Runtime
 from torch import Tensor
@@ -45,22 +45,11 @@ def race(feeds: dict[str, Feed], tokens: Tensor, rounds: int) -> dict[str, Rates
     return rates
 
 
-def cells(rates: Rates, peer: Rates | None = None) -> list[str]:
-    """Return the median after the prompt and on it, with the range of rounds' ratios."""
-    texts = []
-    for phase in (1, 0):
-        text = f"{statistics.median(rates[phase]):.0f}"
-        if peer and peer is not rates:
-            ratios = [a / b for a, b in zip(rates[phase], peer[phase], strict=True)]
-            middle, low, high = statistics.median(ratios), min(ratios), max(ratios)
-            text += f" ({middle:.2f}×, {low:.2f} to {high:.2f})"
-        texts.append(text)
-    return texts
-
-
-def machine() -> str:
-    has = torch.cpu.get_capabilities()
-    sets = [
-        n for n in ("avx2", "avx512_vbmi", "avx512_vnni", "dot", "i8mm") if has.get(n)
+def cells(rates: Rates, peer: Rates) -> list[results.Timed]:
+    """Return the speed after the prompt and on it: over the peer's, or the peer's own."""
+    return [
+        results.Timed(rates[phase], "/s")
+        if rates is peer
+        else results.ratio(rates[phase], peer[phase])
+        for phase in (1, 0)
     ]
-    return f"{has.get('cpu_name')}, with {', '.join(sets)}"

@@ -92,3 +92,9 @@ if "NOTEBOOKS" in os.environ:
         if name in FIRST_CHAPTER:
             require(*settings_of(ROOT / f"{name}.py").get("requires", []))
         follow(copy_all(page, f"{site_url}{name}.html"), tmp_path)
+
+    def test_the_home_page_leads_to_a_packed_folder(page, site_url, tmp_path):
+        blocks = copy_all(page, f"{site_url}index.html")
+        start = [block.is_python for block in blocks].index(True)
+        follow(blocks[start : start + 2], tmp_path)
+        assert (tmp_path / "app/model.pte").is_file()

@@ -56,7 +56,8 @@ names the entry on this page that applies.
 # How to read an entry
 # --------------------
 # For each entry, the build of this page made that mistake in a new project, and checked it.
-# Many are in files that Opsmith generates, and that you would otherwise write yourself.
+# Many are in files that Opsmith generates. If you wrote your operator by hand, look for the same
+# line in your own binding or build.
 # **Symptom** is the message that you would have seen without Opsmith, if there is one.
 # **Cause**, **Edit** and **Fix** are what ``opsmith check`` reports. The diff below them is
 # the fix, with which the project passes.
@@ -256,7 +257,9 @@ mistake("build", "stale-library", building('torch = "libprebuilt.so"'))
 #    symbol not found in flat namespace
 #
 # A shared library may call functions that it does not define, so this error often appears only
-# when the library is loaded. Either the function is defined nowhere in what you link:
+# when the library is loaded.
+#
+# Either the function is defined nowhere in what you link:
 
 mistake(
     "load",
@@ -326,7 +329,11 @@ mistake(
 #    Tried to register an operator … multiple times
 #    terminate called after throwing
 #
-# Two libraries in one process register the same operator. ExecuTorch aborts:
+# One process registers the same operator or namespace twice: from two libraries, or by running
+# a notebook's cell again. A namespace has one ``TORCH_LIBRARY`` block, and any others are
+# ``TORCH_LIBRARY_FRAGMENT``.
+#
+# With two libraries, ExecuTorch aborts:
 
 COPY = """add_library(copy SHARED)
 target_link_libraries(copy PRIVATE my_ops_binding)
@@ -379,7 +386,8 @@ mistake(
 #    '_OpNamespace' … object has no attribute
 #    operator … does not exist
 #
-# The library loads, but it defines the operator under another name than the one that you call.
+# Nothing has defined an operator of that name. Mostly the package was never imported, or the
+# library never loaded. Here it loads, but defines the operator under another name.
 
 mistake(
     "load",
@@ -415,7 +423,8 @@ mistake("values", "bad-sample", (OPERATOR, '"alpha": 0.5', '"beta": 0.5'))
 #
 #    Could not run … with arguments from the … backend
 #
-# The operator has a schema, but no kernel is registered for CPU tensors.
+# The operator has a schema, but no kernel for the backend that the message names. Register one
+# under that key, or move the tensors to a device that has one. Here the CPU's is missing.
 
 mistake("values", "no-cpu-kernel", (TORCH, "(my_ops, CPU, m)", "(my_ops, CUDA, m)"))
 
@@ -628,7 +637,7 @@ mistake(
 #
 #    UnsupportedOperatorException
 #    There was no fake impl registered
-#    no fake impl or Meta kernel registered
+#    attempted to run this operator with Meta tensors
 #    unsupported operator
 #
 # ``torch.export`` and ``torch.compile`` need a fake kernel to learn the shape of the result.
@@ -649,7 +658,8 @@ mistake("fake", "no-fake-kernel", (REGISTRATIONS, REGISTER_FAKE, ""))
 #
 # A kernel under the key ``CompositeImplicitAutograd`` promises to call only other operators,
 # so tracing runs it on tensors that have no data. ``m.def(schema, &kernel)`` registers it
-# there too.
+# there too. A C++ or Triton function that is no operator at all fails in the same way, and has
+# to be :doc:`made one <../dispatcher/schemas_and_backends>`.
 
 mistake(
     "fake",
@@ -706,7 +716,8 @@ mistake("fake", "fake-error", (OPERATOR, "fake(x, y, alpha)", "fake(x, y)"))
 #    an autograd kernel was not registered
 #    no autograd formula was registered
 #
-# The operator has no gradient. PyTorch only warns about that, and ``opcheck`` passes.
+# The operator has no gradient. For one from ``torch.library.custom_op``, ``backward`` raises an
+# error. Otherwise PyTorch only warns, and ``opcheck`` passes.
 
 REGISTER_GRADIENT = """if lacks("my_ops::scaled_add", "Autograd"):
     torch.library.register_autograd(
@@ -747,8 +758,9 @@ mistake(
 #    Constraints violated
 #    specialized it to be a constant
 #
-# The fake kernel turns a size into a plain number, so that size can no longer be
-# dynamic. Where you asked for a dynamic size by name, export says ``Constraints violated``.
+# A size that you made dynamic has become a plain number, and export says
+# ``Constraints violated``. The example may have the size 0 or 1 there, or the model may call
+# ``int`` on it or compare it. Here the fake kernel does so.
 
 mistake(
     "export",
@@ -764,7 +776,9 @@ mistake(
 #    GuardOnDataDependentSymNode
 #    Could not guard on data-dependent expression
 #
-# ``torch.export`` cannot trace the model. Here the model branches on a tensor's values.
+# ``torch.export`` cannot trace the model. Here the model branches on a tensor's values. A branch
+# that has to stay can be a ``torch.where`` or a ``torch.cond``, and ``torch._check`` states a
+# condition that always holds.
 
 mistake(
     "export",
@@ -937,7 +951,7 @@ mistake(
 #    * - If
 #      - The cause is
 #    * - nothing is missing, and you run the program from Python
-#      - `kernels-not-loaded`_
+#      - `Python has not loaded the kernels`_
 #    * - the kernel is missing, and your ``EXECUTORCH_LIBRARY`` line spells its name
 #        differently
 #      - `kernel-name`_
@@ -948,8 +962,8 @@ mistake(
 #    * - nothing is missing, and the library is on that link line
 #      - `kernel-dropped`_
 #
-# kernels-not-loaded
-# ~~~~~~~~~~~~~~~~~~
+# Python has not loaded the kernels
+# ~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
 # This is the usual cause. Importing your package registers its kernels with PyTorch, which
 # is enough to export and lower. ExecuTorch has a registry of its own, and the package fills
 # that only when asked. No check can see this, since the project is right.
@@ -1074,7 +1088,9 @@ with expect_error("0x12"):
 #    EValue is not a
 #    EValue is not an
 #
-# Nothing compares a kernel's parameters with the schema. Parameters in the wrong order abort
+# Nothing compares a kernel's parameters with the schema.
+#
+# Parameters in the wrong order abort
 # the process, without naming the operator:
 
 mistake(
@@ -1215,8 +1231,8 @@ mistake(
 #    0x20
 #
 # Part of the model was handed to a backend such as XNNPACK, and the application does not link
-# that backend. From Python the error is ``0x20``, and means that the wheel was built without
-# it. ``opsmith inspect model.pte`` says which backends a program needs.
+# that backend. From Python the error is ``0x20``: the wheel lacks the backend, or its library
+# was not loaded. ``opsmith inspect model.pte`` says which backends a program needs.
 
 mistake("runner", "missing-backend", (TARGETS, " executorch::backend_xnnpack", ""))
 
@@ -1345,7 +1361,7 @@ if has_board:
 #
 # A process cannot replace a library that it has loaded. Loading the same path again does
 # nothing, and loading a copy under another name aborts. So if you change a library
-# that you have loaded, as this page did under `kernels-not-loaded`_,
+# that you have loaded, as this page did under `Python has not loaded the kernels`_,
 
 checker.close()
 edit(CORE, "x.data[i] +", "x.data[i] -")

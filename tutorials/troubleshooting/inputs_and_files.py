@@ -78,7 +78,7 @@ plt.show()
 #
 # The runtime checks an input's dtype and rank, and each size of a static input. The wrong
 # dtype gives ``0x12``, which is the code for ``InvalidArgument``. Convert the input, or export
-# again with the dtype that you have.
+# again with the dtype that you have. A size that has to vary needs ``dynamic_shapes`` at export.
 
 static = to_edge(torch.export.export(torch.nn.ReLU(), (images,))).to_executorch()
 stock_static = Runtime.get().load_program(static.buffer).load_method("forward")

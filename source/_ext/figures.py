@@ -27,7 +27,9 @@ class Figures(SphinxDirective):
             for row in table
             for cell in row
         ):
-            origin += " A timed figure is the median of its rounds, and four in five lie within the ±."
+            origin += (
+                " Timed figures are medians, and four rounds in five lie within the ±."
+            )
         shown = self.parse_text_to_nodes(
             "\n\n".join([*map(_table, results["tables"]), origin])
         )

@@ -7,6 +7,7 @@ only the cases whose label has that text, and shows where their time goes.
 import sys
 from functools import partial
 
+import results
 import torch
 from executorch.extension.pybindings import portable_lib
 from ready_runtime import with_ready_kernels
@@ -19,6 +20,8 @@ from opsmith.model.examining import Examination
 from opsmith.model.ready import ready_among
 from opsmith.model.recipe.lowering import Recipe
 
+ROUNDS = 3
+
 
 def row(label, runtime, is_profiled):
     torch.manual_seed(0)
@@ -29,23 +32,27 @@ def row(label, runtime, is_profiled):
     verdict = examination.verdict(rewrites_first=True)
     assert examination.right, verdict
     program = examination.right.program
+    calls = [caller(program, inputs), partial(model, *inputs)]
     with torch.no_grad():
-        ours, eager = interleaved([caller(program, inputs), partial(model, *inputs)])
+        ours, eager = zip(*(interleaved(calls) for _ in range(ROUNDS)), strict=True)
+    speed = results.ratio(*([each.median for each in side] for side in (eager, ours)))
+    if is_profiled:
+        print(label, results.rounded(speed.rounds)[0])
+        for part in profile(program, inputs, ours[0]).parts[:6]:
+            print(f"    {part.share:4.0%} {part.name} {part.inside or ''}", flush=True)
     has_kernel = ready_among(program.method.operators)
-    cells = (label, "kernel" if has_kernel else "rewrite", f"{eager.median * 1e3:.3f}")
-    lines = [f"| {' | '.join(cells)} | {eager.median / ours.median:.2f}× |"]
-    for part in profile(program, inputs, ours).parts[:6] if is_profiled else ():
-        lines.append(f"    {part.share:4.0%} {part.name} {part.inside or ''}")
-    return "\n".join(lines)
+    return [label, "kernel" if has_kernel else "rewrite", speed]
 
 
 def main(wanted):
     runtime = with_ready_kernels()
-    print("| Model | By | Eager, ms | Speed over eager |\n|---|---|--:|--:|")
+    table = [["Model", "By", "Speed over eager"]]
     for label in CASES:
         if not wanted or any(text in label for text in wanted):
             with child(partial(row, label, runtime, bool(wanted))) as timing:
-                print(timing.result(), flush=True)
+                table.append(timing.result())
+    if not wanted:
+        results.save("rewrites", table)
 
 
 if __name__ == "__main__":

@@ -178,26 +178,16 @@ def draw() -> None:
     figure.savefig(PLOT, metadata={"Date": None, "Creator": None})
 
 
-def scored_texts(size: str, text: str, folder: Path) -> tuple[Path, list[Tensor]]:
-    calibration, texts = split_texts(text, folder)
-    return calibration, [each[:: len(each) // WINDOWS[size]] for each in texts]
-
-
-def original_scores(model: str, texts: list[Tensor], folder: Path) -> list[float]:
-    return kept(
-        folder / "float32.json",
-        lambda: perplexities(in_pytorch(load_dense(model, torch.float32)), texts),
-    )
-
-
-def scores(entry: Entry, texts: list[Tensor]) -> list[float]:
-    return kept(Path(f"{entry.file}.json"), functools.partial(score, entry, texts))
-
-
 @torch.no_grad()
 def main(size: str, text: str, folder: Path, rounds: int) -> None:
-    calibration, texts = scored_texts(size, text, folder)
-    base = original_scores(MODELS[size], texts, folder)
+    calibration, texts = split_texts(text, folder)
+    texts = [each[:: len(each) // WINDOWS[size]] for each in texts]
+    base = kept(
+        folder / "float32.json",
+        lambda: perplexities(
+            in_pytorch(load_dense(MODELS[size], torch.float32)), texts
+        ),
+    )
     field = [
         *ours(size, folder, calibration),
         *of_llama_cpp(MODELS[size], folder, calibration),
@@ -205,7 +195,8 @@ def main(size: str, text: str, folder: Path, rounds: int) -> None:
     ]
     quality = [["Perplexity over float32's", "MB", "WikiText-2", "Python's reference"]]
     for entry in field:
-        losses = results.ratio(scores(entry, texts), base).rounds
+        found = kept(Path(f"{entry.file}.json"), functools.partial(score, entry, texts))
+        losses = [a / b for a, b in zip(found, base, strict=True)]
         quality += [[entry.name, f"{entry.megabytes:.0f}", *map(shown, losses)]]
     rates = racing.race({e.name: e.feed for e in field}, texts[0][0], rounds)
     speed = [["Speed over XNNPACK's", "Generating", "Prompt"]]

@@ -20,16 +20,10 @@ class Figures(SphinxDirective):
         self.env.note_dependency(name)
         results = json.loads(Path(file).read_bytes())
         runs = f"{results['runs']} runs" if results["runs"] > 1 else "one run"
-        origin = f"From {runs} of `{results['command']}`, on {results['machine']}."
-        if any(
-            isinstance(cell, dict)
-            for table in results["tables"]
-            for row in table
-            for cell in row
-        ):
-            origin += (
-                " Timed figures are medians, and four rounds in five lie within the ±."
-            )
+        origin = (
+            f"From {runs} of `{results['command']}`, on {results['machine']}. "
+            "Timed figures are medians, and four rounds in five lie within the ±."
+        )
         shown = self.parse_text_to_nodes(
             "\n\n".join([*map(_table, results["tables"]), origin])
         )

@@ -190,8 +190,11 @@ def _lay_out(
             continue
         output = next(outputs, CellOutput())
         rich = _rich_output_rst(output, outcome.folder, variables, settings)
-        steps = transcript.steps_rst(output.text, is_followed=outcome.tutorial.followed)
-        if outcome.tutorial.terminal and steps:
+        if outcome.tutorial.terminal and (
+            steps := transcript.steps_rst(
+                output.text, is_followed=outcome.tutorial.followed
+            )
+        ):
             blocks[number] = block._replace(type="text", content=steps + rich)
         else:
             laid_out[number] = f"\n{transcript.output_rst(output.text)}\n{rich}"

@@ -128,7 +128,10 @@ def report(times: Times) -> None:
                 for n in THREADS
             ]
             table.append([f"{ours} over {other}", *ratios])
-    results.save("aqlm", *tables.values())
+    if llama_cpp.SOURCE:
+        results.save("aqlm", *tables.values())
+    else:  # The manual would lose its rows on ggml.
+        results.show(*tables.values())
 
 
 if __name__ == "__main__":

@@ -84,9 +84,13 @@ def save(name: str, *tables: Rows, arguments: str = "") -> None:
     # A line for each figure, and not for each round.
     text = re.sub(r'\{\s+"value"[^}]*\}', lambda m: " ".join(m[0].split()), text)
     (FOLDER / f"{name}.json").write_text(f"{text}\n", encoding="utf-8")
-    for heading, *rows in stored:
-        print(Table(heading, [[*map(_shown, row)] for row in rows]), end="\n\n")
+    show(*stored)
     print(f"Runs on {source['machine']}: {runs}")
+
+
+def show(*tables: Any) -> None:
+    for heading, *rows in tables:
+        print(Table(heading, [[*map(_shown, row)] for row in rows]), end="\n\n")
 
 
 def load(name: str) -> dict[str, Any]:
@@ -103,6 +107,8 @@ def _stored(cell: str | Timed, earlier: Any) -> Any:
 
 
 def _shown(cell: Any) -> str:
+    if isinstance(cell, Timed):
+        cell = _stored(cell, None)
     return cell if isinstance(cell, str) else "{value}{unit} ±{spread}".format(**cell)
 
 

@@ -64,11 +64,21 @@ def test_other_text_finds_nothing(page, site_url):
     assert found_for(page, texts) == [[]] * len(texts)
 
 
+#: What the entries with these headings show: the message, and the fix.
+SHOWN = {
+    "Missing out variants": ("Missing out variants", '+      "scaled_add.out('),
+    "Kernel not found": ("error: 0x:14", '"scaled_add.out"'),
+    "undefined-symbol": ("OSError: undefined symbol", "core/scaled_add.cpp"),
+}
+
+
 @pytest.mark.parametrize(
     ("query", "heading"),
     [
         ("Missing out variants: {'mylib::foo'}", "Missing out variants"),
         ("kernel 'mylib::foo.out' not found", "Kernel not found"),
+        ("Missing out variants", "Missing out variants"),
+        ("undefined symbol", "undefined-symbol"),
         ("0x14", "Kernel not found"),
         ("Failed to load method forward, error: 0x:14", "Kernel not found"),
         ("libfoo.so: undefined symbol: _ZN5mylib3fooEv", "undefined-symbol"),
@@ -83,4 +93,11 @@ def test_a_search_for_an_error_lands_on_its_entry(page, site_url, query, heading
     page.emulate_media(reduced_motion="reduce")
     page.goto(f"{site_url}search.html?q={quote(query)}")
     page.locator("[role=main] li a").first.click()
-    expect(page.locator("h2, h3", has_text=heading).first).to_be_in_viewport()
+    title = page.locator("h2, h3", has_text=heading).first
+    expect(title).to_be_in_viewport()
+    if heading in SHOWN:
+        entry, (message, fix) = title.locator(".."), SHOWN[heading]
+        assert message in "".join(
+            entry.locator(".sphx-glr-script-out").all_inner_texts()
+        )
+        assert fix in "".join(entry.locator(".edit").all_inner_texts())

@@ -94,6 +94,20 @@ def test_the_time_of_each_activity_is_told_apart(tmp_path):
     assert wanted.items() <= found.items()
 
 
+def test_a_fork_is_measured_and_its_files_are_left_alone(tmp_path):
+    code = """
+import helpers
+print(helpers.run_forked(
+    "import time\\nwhile time.process_time() < 1: 0\\nprint('done')", after=["json"]
+).stdout)
+"""
+    measure = (sys.executable, ROOT / "scripts/measure_time.py")
+    clean = {"OPSMITH_PROFILE_LABEL": "", "OPSMITH_SITE_TUTORIAL": "a/job"}
+    result = run(*measure, sys.executable, "-c", code, cwd=ROOT / "tests", env=clean)
+    done, *_, heading, job, _ = (line.split() for line in result.stdout.splitlines())
+    assert done == ["done"] and int(job[heading.index("other")]) >= 1
+
+
 def test_measuring_leaves_a_functions_locals_to_its_own_thread():
     code = """
 import threading, time

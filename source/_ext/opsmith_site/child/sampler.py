@@ -17,17 +17,15 @@ _ACTIVITIES = {
 
 
 def start(log_file: str) -> None:
-    log = os.open(log_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-
     def start_thread() -> None:
-        arguments = (log, threading.get_ident())
+        arguments = (log_file, threading.get_ident())
         threading.Thread(target=_sample, args=arguments, daemon=True).start()
 
     start_thread()
     os.register_at_fork(after_in_child=start_thread)
 
 
-def _sample(log: int, thread: int) -> None:
+def _sample(log_file: str, thread: int) -> None:
     own, children, activity = 0.0, 0.0, "other"
     while True:
         time.sleep(_INTERVAL)
@@ -44,7 +42,9 @@ def _sample(log: int, thread: int) -> None:
         is_parked = stack and stack[0].co_name == "when_ordered"
         if not is_parked and (job := _job()):
             sample = [job, time.time(), activity, used, compilers]
-            os.write(log, json.dumps(sample).encode() + b"\n")
+            # Opened each time, since a fork server closes the files that it inherits.
+            with open(log_file, "ab", buffering=0) as log:
+                log.write(json.dumps(sample).encode() + b"\n")
 
 
 def _job() -> str:

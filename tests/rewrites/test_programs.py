@@ -189,3 +189,15 @@ def test_a_seeded_part_of_the_coverage_page_is_still_true():
     """
     output = run_python(code, cwd=tables.__file__.rpartition("/")[0])
     assert output.splitlines()[-1] == str([cells[cell] for cell in chosen])
+
+
+def test_a_result_may_be_a_clone_of_another():
+    """As where a model returns its attention weights, after a dropout that is off."""
+
+    def model(_, x):
+        weights, other = x.softmax(1), x.sigmoid()
+        copy = weights.clone()
+        return weights, copy, copy.relu(), other.clone(), other.clone().clone()
+
+    program = right_program(Function(model), torch.randn(2, 3))
+    assert not [name for name in program.method.operators if "clone" not in name]

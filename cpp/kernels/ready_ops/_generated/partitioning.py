@@ -17,20 +17,23 @@ from torch.fx.passes.infra.partitioner import Partition
 class AcyclicPartitioner(XnnpackPartitioner):  # type: ignore[misc]
     """Upstream merges unrelated calls into one partition, which can close a cycle.
 
-    Such a partition is split into its connected parts. Any other stays as it is.
+    Such a partition is split into its connected parts. Any other stays as it is, unless it
+    returns a tensor and its clone: XNNPACK drops the clone, and refuses to return one twice.
     """
 
     def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
         usual: list[Partition] = super().generate_partitions(ep)
         graph = networkx.DiGraph({node: list(node.users) for node in ep.graph.nodes})
-        groups: list[Collection[Node]] = [list(each.nodes) for each in usual]
+        groups: list[Collection[Node]] = [
+            kept for each in usual if (kept := _without_repeats(each.nodes))
+        ]
         while cyclic := _in_cycles(graph, groups):
             splits = {at: _connected(graph, groups[at]) for at in cyclic}
             at = min(cyclic, key=lambda at: (len(splits[at]) == 1, len(splits[at])))
             if len(splits[at]) == 1:
                 break  # Lowering reports it.
             groups[at : at + 1] = splits[at]
-        if len(groups) == len(usual):
+        if list(map(len, groups)) == [len(each.nodes) for each in usual]:
             return usual
         return [Partition(at, nodes) for at, nodes in enumerate(groups)]
 
@@ -59,6 +62,17 @@ def _is_outer_view(node: Node, inside: Collection[Node], ep: ExportedProgram) ->
     if is_param_node(ep, source) or source.meta["val"].dtype != torch.float32:
         return False
     return source not in inside or not any(user in inside for user in node.users)
+
+
+def _without_repeats(inside: Collection[Node]) -> list[Node]:
+    """Leave out the clones of each tensor that is returned more than once."""
+
+    def original(node: Node) -> Node:
+        is_clone = node in inside and "clone" in getattr(node.target, "__name__", "")
+        return original(node.all_input_nodes[0]) if is_clone else node
+
+    returned = [original(n) for n in inside if any(u not in inside for u in n.users)]
+    return [n for n in inside if original(n) is n or returned.count(original(n)) < 2]
 
 
 def _in_cycles(graph: Any, groups: Iterable[Collection[Node]]) -> list[int]:

@@ -3,8 +3,12 @@
 import random
 
 import torch
+from torch.testing._internal import common_utils
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+# Each list of samples would search the whole stack for a test of PyTorch's own.
+common_utils.extract_test_fn = lambda: None
 
 INFOS = {info.full_name: info for info in op_db}
 

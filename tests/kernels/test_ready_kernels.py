@@ -30,9 +30,9 @@ def ours():
 
 def samples_of(name):
     """Yield the calls of PyTorch's own tests, in each dtype that both have."""
-    from torch.testing._internal.common_methods_invocations import op_db
+    from opinfo import INFOS
 
-    for info in (info for info in op_db if info.name == name):
+    for info in (info for info in INFOS.values() if info.name == name):
         for dtype in (d for d in ALL if d in info.supported_dtypes("cpu")):
             for sample in info.sample_inputs("cpu", dtype):
                 yield (sample.input, *sample.args), sample.kwargs

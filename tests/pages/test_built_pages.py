@@ -80,7 +80,7 @@ def test_a_page_loads_whole_fits_a_phone_and_is_accessible(axe_tab, site_url, na
 )
 def test_a_planted_fault_is_found(axe_tab, site_url, fault, theme, rule):
     page, _ = axe_tab
-    visit(page, f"{site_url}index.html")
+    visit(page, f"{site_url}installing.html")
     page.locator("article").evaluate(
         "(article, html) => article.insertAdjacentHTML('beforeend', html)", fault
     )

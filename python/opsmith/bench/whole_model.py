@@ -40,9 +40,14 @@ def time_model(
         exported = torch.export.export(module, tuple(example), dynamic_shapes=shapes)
         reference, given = Reference(exported), example_of(exported)
         inputs, trials = spelled(given), trials_of(reference, [given])
-        programs.append(_right(exported, lower, reference, trials, limits))
-        plain = exported.run_decompositions(_references(exported, operators))
-        programs.append(_right(plain, lower, reference, trials, limits))
+
+        def with_references() -> Program:
+            plain = exported.run_decompositions(_references(exported, operators))
+            return _right(plain, lower, reference, trials, limits)
+
+        with attempt.child(with_references) as meanwhile:
+            programs.append(_right(exported, lower, reference, trials, limits))
+            programs.append(meanwhile.result())
     except Exception as error:
         why = (
             str(error)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from opsmith._upstream.hastening import hasten_export
 from opsmith.model.comparing import Difference, as_reals, difference
 from opsmith.model.delegation import Instruction, delegation_of, instructions_of
 from opsmith.model.files import ModelError, OutOfMemory
@@ -149,6 +151,8 @@ def child(function: Callable[[], T], timeout: float = 0) -> Iterator[Child[T]]:
     def quietly() -> T:
         torch.set_num_threads(1)  # A thread pool does not survive a fork.
         warnings.simplefilter("ignore")
+        hasten_export()
+        gc.set_threshold(100_000)  # Tracing makes many objects, and frees few.
         return function()
 
     try:

@@ -25,7 +25,7 @@ from opsmith.model.preload import warm_up
 from opsmith.model.recipe.lowering import Recipe
 from opsmith.model.reference import Reference, is_random
 from opsmith.model.results import Gap, Remedy, Verdict
-from opsmith.model.rewriting import Rewriting, rewriting_for
+from opsmith.model.rewriting import LEFT_TO_KERNELS, Rewriting, rewriting_for
 from opsmith.model.trials import BEYOND, ranges_of, reaches_maxima
 from opsmith.model.ways_out import NO_WAY_OUT, settings_of
 from opsmith.project.description import DEFAULT_TOLERANCE
@@ -280,6 +280,7 @@ class Examination:
                 if not self.recipe.rewrites
                 or any(r.startswith("kernels.") for r in own)
             ]
+            suspects += LEFT_TO_KERNELS
             self._search = Search(steps, self.limits, self.on_step, suspects)
         return self._search
 

@@ -18,6 +18,8 @@ from opsmith.system.children import Died, cores
 # Each process that lowers takes several hundred megabytes.
 _MOST_AT_ONCE = 4
 _MOST_SUSPECTS = 8
+# Up to this size, trying the model again costs no more than searching it.
+_FEW_CHUNKS = 4
 
 #: A piece that could not be exported or run in PyTorch shows nothing.
 UNTRIED = Failure("export", "")
@@ -64,7 +66,9 @@ class Search:
         self._try_each([[step] for step in filter(is_random, every)])
         self._try_suspects(every, failure)
         firsts = _firsts(self._testable(every))
-        if is_first and 2 * len(firsts) < len(every) and not is_rounding(failure):
+        if is_first and self._found and len(self.steps.chunks) <= _FEW_CHUNKS:
+            self.is_partial = True
+        elif is_first and 2 * len(firsts) < len(every) and not is_rounding(failure):
             self._on_step("Trying one call of each kind")
             self._try_each(
                 [firsts[at : at + CHUNK] for at in range(0, len(firsts), CHUNK)]

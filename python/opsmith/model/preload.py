@@ -15,6 +15,7 @@ THREADS = torch.get_num_threads()
 
 def rehearse() -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
+    hasten_export()
     warm_up()
     importlib.import_module("executorch.runtime")
     rewrites_in(None)
@@ -24,7 +25,6 @@ def rehearse() -> None:
 def warm_up() -> None:
     """The first lowering spends seconds on imports and caches, which a fork would lose."""
     silence_upstream()
-    hasten_export()
     from executorch.backends.xnnpack.partition import xnnpack_partitioner
     from executorch.exir import to_edge_transform_and_lower
 

@@ -15,7 +15,7 @@ from opsmith.model.ways_out import WayOut
 from opsmith.rewrites.registry import rewrites_in
 
 #: They have a rewrite too, but their ready kernels are many times faster.
-_LEFT_TO_KERNELS = (
+LEFT_TO_KERNELS = (
     *("aten::sort", "aten::sort.stable"),
     *("aten::searchsorted.Tensor", "aten::searchsorted.Scalar"),
 )
@@ -29,14 +29,17 @@ class Rewriting:
 
     @property
     def way(self) -> WayOut:
-        kept = sorted(self.needs.operators.intersection(_LEFT_TO_KERNELS))
+        kept = sorted(self.needs.operators.intersection(LEFT_TO_KERNELS))
         settings = {"rewrites": self.needs.families, "keep": kept}
         if self.ready:
             advice = "Opsmith rewrites it into calls of ready kernels: "
             return WayOut(
                 Remedy("ready", f"{advice}{', '.join(self.ready)}."), settings
             )
-        advice = "Call exported = opsmith.rewrites.apply(exported) before lowering."
+        advice = (
+            "Compute it with other operators, as `opsmith pack` does by itself. In a script "
+            "of your own, call exported = opsmith.rewrites.apply(exported) before lowering."
+        )
         return WayOut(Remedy("rewrite", advice), settings)
 
 
@@ -54,7 +57,7 @@ def rewriting_for(
     families = {each.family for each in rewrites_in(None)}.difference(without)
     # What cannot be decomposed cannot be lowered either, and an attempt says why.
     with contextlib.suppress(Exception), captured_log():
-        keep = [*recipe.keep, *_LEFT_TO_KERNELS]
+        keep = [*recipe.keep, *LEFT_TO_KERNELS]
         needs = rewrites.needs(exported, keep=keep, families=families)
         if needs.families:
             called = needs.operators & ready_kernels().keys()

@@ -12,6 +12,7 @@ from opsmith_site.tutorial import Tutorial
 
 # Imports register operators, so a tutorial gets only those that it would make itself.
 _SLOW_IMPORTS = ("torch", "executorch.exir")
+_HASTEN = "opsmith._upstream.hastening:hasten_export"
 
 
 class TutorialServers(contextlib.ExitStack):
@@ -43,7 +44,7 @@ class TutorialServers(contextlib.ExitStack):
         return server.fork(
             "run_cells:main",
             [str(folder), str(imported)],
-            after=modules,
+            after=[*modules, *[_HASTEN] * (modules == _SLOW_IMPORTS)],
             cwd=work,
             environment=self._environment | logging_to(folder / TRACE_FILE) | name,
             stdout=folder / "stdout",

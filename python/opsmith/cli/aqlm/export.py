@@ -67,9 +67,11 @@ def export(
 
     A model that the program would not reproduce is refused, with the setting at fault.
     """
+    from opsmith._upstream.hastening import hasten_export
     from opsmith.aqlm import deployment
     from opsmith.aqlm.deployment.exporting import tokenizer_file
 
+    hasten_export()
     with refusing_bad_input():
         file = deployment.export(
             checkpoint,

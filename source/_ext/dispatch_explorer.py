@@ -121,7 +121,8 @@ def tabulate() -> dict[str, Any]:
 
 def cached_tables(folder: Path) -> str:
     """Return :func:`tabulate` as JSON, asking again only if PyTorch or we changed."""
-    code = sorted(Path(opsmith.__file__).with_name("dispatch").glob("*.py"))
+    package = Path(opsmith.__file__).parent
+    code = [*sorted(package.glob("dispatch/*.py")), package / "_upstream/dispatcher.py"]
     digests = [file_digest(path) for path in (Path(__file__), *code)]
     stamp = value_digest([importlib.metadata.version("torch"), digests])
     cache = folder / f"{_CLASS}-{stamp}.json"

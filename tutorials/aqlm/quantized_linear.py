@@ -302,8 +302,8 @@ plt.show()
 # %%
 # The prediction assumed that memory limits both kernels. But ours has traded that limit for
 # another: its speed depends on the lookups. So the speed-up is that of this CPU's lookups
-# over its memory. Most CPUs stay below sixteen, and one with wide lookup instructions and
-# slow memory can pass it.
+# over its memory. It can fall well short of sixteen, or pass it on a CPU with wide lookup
+# instructions and slow memory.
 #
 # The small layer usually gains less. When it is timed on its own, its dense matrix stays
 # in the CPU's cache, so there is little memory traffic to save. It also has fewer rows to

@@ -7,7 +7,8 @@ and it has to be fast there.
 
 Here you will take a pretrained image classifier to a folder that an app team builds with
 CMake. On the way you will hand it to XNNPACK, quantize it to int8 and give it one kernel of
-your own, and you will measure each step.
+your own, and you will measure each step. If all you need is the folder,
+:ref:`one command <from-your-model>` writes it.
 """
 
 # sphinx_gallery_order = 1

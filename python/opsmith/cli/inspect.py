@@ -78,6 +78,11 @@ def _about_model(verdict: gaps.Verdict) -> str:
     if verdict.gaps:
         summary = f"The model has {counted(len(verdict.gaps), 'fault')}."
         summary += " With the ways out, it is right." * bool(verdict.delegation)
+        if verdict.command == "pack" and not verdict.delegation:
+            summary += (
+                " You have no kernel to write. `opsmith pack` builds the ready ones,\n"
+                "and writes its folder only if the model is right with them."
+            )
     elif verdict.calls:
         calls = [("" if n else "On", call) for n, call in enumerate(verdict.calls)]
         summary = f"The model runs, and agrees with PyTorch.\n{faults.rows(calls)}"

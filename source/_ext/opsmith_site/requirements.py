@@ -43,11 +43,12 @@ def requirement(name: str) -> Requirement:
             package=_EXTRAS["transformers"],
         )
     if kind == "package" and subject:
+        package = _EXTRAS.get(subject, subject)
         return Requirement(
             f"the Python package {subject}",
-            f"Install it with: pip install {subject}",
+            f"Install it with: pip install {package}",
             functools.partial(package_version, subject),
-            package=_EXTRAS.get(subject, subject),
+            package=package,
         )
     if kind == "program" and subject:
         return Requirement(

@@ -4,9 +4,9 @@ The environment borrows this one's dependencies, since PyTorch alone can be giga
 """
 
 import json
+import shutil
 import sys
 import sysconfig
-import tarfile
 import venv
 from pathlib import Path
 
@@ -80,8 +80,7 @@ def test_the_wheel_has_every_file_and_its_command_finds_them(from_wheel, tmp_pat
 
 def test_a_git_url_installs_the_same_files(dist, from_wheel, tmp_path, require):
     require("program:git")
-    with tarfile.open(*dist.glob("*.tar.gz")) as archive:
-        archive.extractall(tmp_path / "source", filter="data")
+    shutil.unpack_archive(*dist.glob("*.tar.gz"), tmp_path / "source")
     (clone,) = (tmp_path / "source").iterdir()
     git = (
         "git",

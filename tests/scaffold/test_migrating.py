@@ -3,7 +3,7 @@
 format_2 has a flat operator and another one. lock_1 has no flat one.
 """
 
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,8 +20,7 @@ TOP = "my_ops::top(Tensor x, Scalar k) -> Tensor kept"
 @pytest.fixture
 def stored(tmp_path):
     def stored(name):
-        with tarfile.open(Path(__file__).with_name(f"{name}.tar.gz")) as archive:
-            archive.extractall(tmp_path, filter="data")
+        shutil.unpack_archive(Path(__file__).with_name(f"{name}.tar.gz"), tmp_path)
         return tmp_path / name
 
     return stored

@@ -14,6 +14,7 @@ from opsmith.gaps import Delegation, Gap, Verdict
 _MAX_PLACES = 5
 _MAX_OPERATORS = 6
 _LABEL = 11
+_BEFOREHAND = "before any fault showed, so `opsmith inspect` can list other operators"
 
 
 def progress() -> Callable[[str], None]:
@@ -46,7 +47,8 @@ def about_gap(gap: Gap) -> str:
 
 def about_run(verdict: Verdict) -> str:
     """Say what the program that ran right is like."""
-    listed = [("Rewrote", ", ".join(verdict.rewritten))]
+    rewritten = ", ".join(verdict.rewritten)
+    listed = [("Rewrote", rewritten and f"{rewritten}\n{_BEFOREHAND}")]
     listed += delegation_rows(verdict.delegation) if verdict.delegation else []
     listed.append(("Noise", str(verdict.signal_to_noise or "").replace(", ", ",\n")))
     return rows([*listed, *(("Note", note) for note in verdict.notes)])
@@ -75,7 +77,7 @@ def rows(listed: Sequence[tuple[str, str]]) -> str:
 def about_ways_out(verdict: Verdict) -> str:
     """Say what was done about each fault."""
     applied = (
-        rows([("Fault", _headline(gap)), ("Applied", gap.remedy.advice)])
+        rows([("Fault", _headline(gap)), ("Way out", gap.remedy.advice)])
         for gap in verdict.gaps
     )
     return "".join(f"{each}\n" for each in applied)

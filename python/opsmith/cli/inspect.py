@@ -80,8 +80,8 @@ def _about_model(verdict: gaps.Verdict) -> str:
         summary += " With the ways out, it is right." * bool(verdict.delegation)
         if verdict.command == "pack" and not verdict.delegation:
             summary += (
-                " You have no kernel to write. `opsmith pack` builds the ready ones,\n"
-                "and writes its folder only if the model is right with them."
+                " You have no C++ to write. `opsmith pack` builds the kernels that it\n"
+                "brings along, and writes its folder only if the model is right with them."
             )
     elif verdict.calls:
         calls = [("" if n else "On", call) for n, call in enumerate(verdict.calls)]

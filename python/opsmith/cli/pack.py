@@ -100,8 +100,7 @@ def _show_folder(
     click.echo(
         f"{faults.about_run(verdict)}\n\n"
         f"Wrote {len(files)} files to {out}, and its self-test passes. An app links "
-        f"{target.replace('::kernels', '::model')}, which\n"
-        f"has {target}. README.md there has the steps for Android and iOS.\n"
-        "To test it again:\n"
+        f"{target.replace('::kernels', '::model')}.\n"
+        "README.md there has the steps for Android and iOS. To test it again:\n"
         f"\n    cmake -S {folder} -B build && cmake --build build && ctest --test-dir build"
     )

@@ -266,7 +266,7 @@ class Examination:
 
     def _searching(self, done: Attempt) -> Search | None:
         if not self._search:
-            self.on_step("Looking for the cause")
+            self.on_step("That failed. Looking for the cause")
             try:
                 steps = Steps(self.reference, done.trials)
             except Exception as error:  # Cutting it up starts as lowering does.

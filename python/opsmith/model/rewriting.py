@@ -32,7 +32,7 @@ class Rewriting:
         kept = sorted(self.needs.operators.intersection(LEFT_TO_KERNELS))
         settings = {"rewrites": self.needs.families, "keep": kept}
         if self.ready:
-            advice = "Opsmith rewrites it into calls of ready kernels: "
+            advice = "`opsmith pack` rewrites it into calls of ready kernels: "
             return WayOut(
                 Remedy("ready", f"{advice}{', '.join(self.ready)}."), settings
             )

@@ -42,8 +42,13 @@ class Runtime:
         )
 
     @property
+    def only_optimized(self) -> list[str]:
+        """The operators that have no portable kernel."""
+        return sorted(_ONLY_OPTIMIZED.intersection(self.selected))
+
+    @property
     def needs_optimized(self) -> bool:
-        return not _ONLY_OPTIMIZED.isdisjoint(self.selected)
+        return bool(self.only_optimized)
 
     @property
     def prefers_optimized(self) -> bool:

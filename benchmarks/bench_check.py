@@ -1,8 +1,8 @@
 """Time `opsmith new` and `opsmith check`, beside compiling one torch/extension.h file."""
 
+import argparse
 import contextlib
 import os
-import statistics
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+import results
 
 from opsmith.build import build_project, find_toolchain
 
@@ -33,12 +34,16 @@ def time_command(*command: str) -> float:
     )
 
 
+def once(*words: str) -> list[float]:
+    return [time_command(*OPSMITH, *words)]
+
+
 def edit_kernel(kernel: Path) -> None:
     """Change the machine code, and not the result."""
     kernel.write_text(kernel.read_text().replace("y must", "y must "))
 
 
-def time_watch(kernel: Path) -> float:
+def time_watch(kernel: Path) -> list[float]:
     command = [*OPSMITH, "check", "--watch", kernel.parts[0]]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
 
@@ -59,7 +64,7 @@ def time_watch(kernel: Path) -> float:
                 )
         finally:
             watch.terminate()
-    return statistics.median(rounds)
+    return rounds
 
 
 def time_peer() -> float:
@@ -83,7 +88,7 @@ def empty_caches() -> None:
         os.environ[name] = f"{folder}/{name}"
 
 
-def time_five_operators() -> dict[str, float]:
+def time_five_operators() -> dict[str, list[float]]:
     schemas = [
         f"--schema=ns::op{n}(Tensor x, Tensor y, float a) -> Tensor" for n in range(5)
     ]
@@ -92,9 +97,11 @@ def time_five_operators() -> dict[str, float]:
     description.write_text(description.read_text().replace("float a", "float b"))
     empty_caches()
     return {
-        "Five operators: `opsmith sync`": time_command(*OPSMITH, "sync", "five"),
-        "First check of them": time_command(*OPSMITH, "check", "five"),
-        "An edit to one, with `--watch`": time_watch(Path("five/core/op2.cpp")),
+        "Five operators: `opsmith sync`": once("sync", "five"),
+        "First check of them": once("check", "five"),
+        "An edit to one, with `--watch`, until that one has passed": time_watch(
+            Path("five/core/op2.cpp")
+        ),
     }
 
 
@@ -118,42 +125,45 @@ def peak_megabytes(operators: int) -> float:
     return peak / 1e6
 
 
-def main() -> None:
+def main(parts: list[str]) -> None:
+    if "time" in parts:
+        rows = [[name, results.Timed(each)] for name, each in time_steps().items()]
+        results.save("check", [["Step", "Seconds"], *rows], arguments="--parts time")
+    if "memory" in parts:
+        rows = [[str(n), f"{peak_megabytes(n) / 1e3:.1f}"] for n in (5, 50)]
+        heading = ["Operators", "Peak GB, of all processes together"]
+        results.save("check-memory", [heading, *rows], arguments="--parts memory")
+
+
+def time_steps() -> dict[str, list[float]]:
     times = {
-        "`opsmith new`": time_command(*OPSMITH, "new", "plain"),
-        "`opsmith new --schema`": time_command(
-            *OPSMITH, "new", "other", "--schema", SCHEMA
-        ),
-        "First check": time_command(*OPSMITH, "check", "plain"),
+        "`opsmith new`": once("new", "plain"),
+        "`opsmith new --schema`": once("new", "other", "--schema", SCHEMA),
+        "First check": once("check", "plain"),
+        "Check again, with nothing changed": [
+            time_command(*OPSMITH, "check", "plain") for _ in range(EDITS)
+        ],
+        "`opsmith pack` after that": once("pack", "plain", "--out", "app"),
     }
-    checks = [time_command(*OPSMITH, "check", "plain") for _ in range(EDITS)]
-    times["Check again, with nothing changed"] = statistics.median(checks)
-    times["`opsmith pack` after that"] = time_command(
-        *OPSMITH, "pack", "plain", "--out", "app"
-    )
     model = Path("plain/my_ops/model.py")
     model.write_text(model.read_text().replace("0.5", "0.25"))
-    times["Check after an edit to the model"] = time_command(*OPSMITH, "check", "plain")
-    again = []
+    times["Check after an edit to the model"] = once("check", "plain")
+    again = times["Check after a kernel edit"] = []
     for _ in range(EDITS):
         edit_kernel(KERNEL)
-        again.append(time_command(*OPSMITH, "check", "plain"))
-    times["Check after a kernel edit"] = statistics.median(again)
+        again += once("check", "plain")
     times["The same with `--watch`"] = time_watch(KERNEL)
-    times["The first `--deep` after that"] = time_command(
-        *OPSMITH, "check", "plain", "--deep"
-    )
+    times["The first `--deep` after that"] = once("check", "plain", "--deep")
     times |= time_five_operators()
-    times["Compiling one file with `torch/extension.h`"] = peer = time_peer()
-    print("| Step | Seconds | Ratio to the last row |\n|---|---|---|")
-    for name, taken in times.items():
-        print(f"| {name} | {taken:.1f} | {taken / peer:.2f} |")
-    for operators in (5, 50):
-        print(f"A check of {operators} operators: {peak_megabytes(operators):.0f} MB")
+    times["For scale: compiling one file with `torch/extension.h`"] = [time_peer()]
+    return times
 
 
 if __name__ == "__main__":
+    every = ["time", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=every, default=every)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         empty_caches()
-        main()
+        main(parser.parse_args().parts)

@@ -49,13 +49,12 @@ def runner_over_generator(checkpoint: Path, folder: Path) -> None:
         ours = float(re.findall(r"([\d.]+) tokens/s", report.stderr)[-1])
         ratios.append((len(times) - 1) / (times[-1] - times[0]) / ours)
     row = ["SmolLM2-135M, 8x4", results.Timed(ratios, "×")]
-    results.save(
-        "llm-runner", [["Program", "Tokens a second over the generator's"], row]
-    )
+    heading = ["Program", "Tokens a second over the generator's"]
+    results.save("llm-runner", [heading, row], arguments="--parts runner")
 
 
 @torch.no_grad()
-def loss_of_screening(checkpoint: Path) -> str:
+def loss_of_screening(checkpoint: Path) -> results.Rows:
     """Both heads get the same hidden states, at each token of Python's reference."""
     model = load(checkpoint, precision="fast")
     decoder = Decoder(model, CONTEXT)
@@ -73,21 +72,23 @@ def loss_of_screening(checkpoint: Path) -> str:
     for temperature in TEMPERATURES:
         ours, wanted = ((each / temperature).log_softmax(1) for each in (found, exact))
         divergence = (wanted.exp() * (wanted - ours)).sum(1).mean()
-        divergences.append(f"{divergence:.4f} at {temperature}")
+        label = f"KL divergence, at a temperature of {temperature:g}"
+        divergences.append([label, f"{divergence:.1g}"])
     losses = [
         torch.nn.functional.cross_entropy(each, ids[:, 1:].flatten())
         for each in (found, exact)
     ]
-    return (
-        f"The screened head reads {((found - exact).abs() < 1e-4).float().mean():.1%} of "
-        f"its rows whole, and gives {math.exp(losses[0] - losses[1]):.4f} times the "
-        f"perplexity and the same likeliest token at "
-        f"{(found.argmax(1) == exact.argmax(1)).sum()} of {len(found)} places. "
-        f"By temperature, its KL divergence is {', '.join(divergences)}"
-    )
+    same = (found.argmax(1) == exact.argmax(1)).sum()
+    return [
+        ["Screened head", "Against the whole head"],
+        ["Rows read whole", f"{((found - exact).abs() < 1e-4).float().mean():.0%}"],
+        ["Perplexity", f"{math.exp(losses[0] - losses[1]):.4f}×"],
+        ["The same likeliest token", f"{same} of {len(found)}"],
+        *divergences,
+    ]
 
 
-def loss_of_16_bits(checkpoint: Path, folder: Path) -> str:
+def loss_of_16_bits(checkpoint: Path, folder: Path) -> results.Rows:
     text = "\n".join(topics.values())
     ids = token_windows(load_tokenizer(checkpoint), text, CONTEXT, 1)[0]
     logits = {}
@@ -100,13 +101,14 @@ def loss_of_16_bits(checkpoint: Path, folder: Path) -> str:
         torch.nn.functional.cross_entropy(each, ids[8::8]) for each in logits.values()
     )
     same = (logits[32].argmax(1) == logits[16].argmax(1)).sum()
-    return (
-        f"A 16-bit cache gives {math.exp(narrow - wide):.5f} times the perplexity, and the "
-        f"same likeliest token at {same} of {len(logits[32])} places"
-    )
+    return [
+        ["16-bit cache", "Against 32 bits"],
+        ["Perplexity", f"{math.exp(narrow - wide):.4f}×"],
+        ["The same likeliest token", f"{same} of {len(logits[32])}"],
+    ]
 
 
-def eight_billion(folder: Path) -> str:
+def eight_billion(folder: Path) -> results.Rows:
     checkpoint, file = folder / "8B", folder / "8B.pte"
     peers.random_checkpoint(checkpoint, peers.EIGHT_BILLION, Scheme(2, 8))
     command = (sys.executable, "-m", "opsmith", "aqlm", "export", checkpoint, file)
@@ -115,11 +117,12 @@ def eight_billion(folder: Path) -> str:
         build_generator(), file, "--ignore-eos", "--max-tokens", 32, *range(64)
     )
     size = file.stat().st_size
-    return (
-        f"At 8B, export takes {cost.cpu_seconds:.0f} CPU seconds and "
-        f"{cost.peak_bytes / 1e9:.1f} GB. The file is {size / 1e9:.2f} GB, and the "
-        f"generator peaks at {run.peak_bytes / size:.2f} times that"
-    )
+    return [
+        ["Llama 3.1 8B's shape, in 2x8", "GB"],
+        ["The file", f"{size / 1e9:.1f}"],
+        ["Peak memory of `export`", f"{cost.peak_bytes / 1e9:.1f}"],
+        ["Of the generator, over 96 tokens", f"{run.peak_bytes / 1e9:.1f}"],
+    ]
 
 
 if __name__ == "__main__":
@@ -127,17 +130,22 @@ if __name__ == "__main__":
     parser.add_argument(
         "--checkpoint", type=Path, help="SmolLM2-135M in 8x4, if at hand"
     )
+    every = ["runner", "rounding", "8B"]
+    parser.add_argument("--parts", nargs="+", choices=every, default=every)
     arguments = parser.parse_args()
     silence_upstream()
     torch.manual_seed(0)
     load_executorch_kernels()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        small = arguments.checkpoint or quantize(peers.SMALL, scratch / "small")
-        runner_over_generator(small, scratch)
-        found = [
-            loss_of_screening(small),
-            loss_of_16_bits(small, scratch),
-            eight_billion(scratch),
-        ]
-    print("", *found, sep="\n")
+        if {"runner", "rounding"} & {*arguments.parts}:
+            small = arguments.checkpoint or quantize(peers.SMALL, scratch / "small")
+        if "runner" in arguments.parts:
+            runner_over_generator(small, scratch)
+        if "rounding" in arguments.parts:
+            losses = loss_of_screening(small), loss_of_16_bits(small, scratch)
+            results.save("rounding", *losses, arguments="--parts rounding")
+        if "8B" in arguments.parts:
+            results.save(
+                "eight-billion", eight_billion(scratch), arguments="--parts 8B"
+            )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import by_hand
 import psutil
+import results
 import torch
 from executorch.runtime import Runtime
 from torch import nn
@@ -23,6 +24,10 @@ from opsmith.pack import pack_model
 INSPECT = [sys.executable, "-m", "opsmith", "inspect", "--json"]
 BY_HAND = [sys.executable, by_hand.__file__]
 WIDTH, TOKENS = 64, 16
+FAULTY_NODES, ROUNDS = 250, 5
+HEADING = ["Model", "`inspect`, seconds", "By hand, seconds", "Ratio"]
+
+Row = list[str | results.Timed]
 
 #: Each is put in the middle of a sound model.
 FAULTS = {
@@ -144,19 +149,17 @@ def shared_bytes(process: psutil.Process) -> int:
         return 0
 
 
-def compare(name: str, file: Path, delegate: str, culprit: str = "") -> None:
+def compare(name: str, file: Path, delegate: str, culprit: str = "") -> Row:
     seconds, megabytes, report = cost(*INSPECT, file, "--delegate", delegate)
     named = [gap["operator"] for gap in json.loads(report)["gaps"]]
     assert named == [culprit] * bool(culprit), report
     peer_seconds, peer_megabytes, _ = cost(*BY_HAND, file, delegate)
-    print(
-        f"| {name} | {seconds:.0f} | {peer_seconds:.0f} | {seconds / peer_seconds:.2f} "
-        f"| {megabytes:.0f} | {peer_megabytes:.0f} |",
-        flush=True,
-    )
+    print(f"{name}: {megabytes:.0f} MB, and {peer_megabytes:.0f} by hand", flush=True)
+    times = [results.Timed([each]) for each in (seconds, peer_seconds)]
+    return [name, *times, results.ratio([seconds], [peer_seconds])]
 
 
-def time_packed(name: str, file: Path) -> None:
+def time_packed(name: str, file: Path) -> Row:
     out = file.parent / name
     pack_model(file, out)
     exported = torch.export.load(file)
@@ -166,37 +169,42 @@ def time_packed(name: str, file: Path) -> None:
     ]
     methods = [program.load_method("forward") for program in programs]
     inputs = exported.example_inputs[0]
-    ours, theirs = (
-        timing.median * 1e3
-        for timing in interleaved([lambda m=m: m.execute(inputs) for m in methods])
-    )
-    print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
+    calls = [lambda m=m: m.execute(inputs) for m in methods]
+    rounds = [[timing.median for timing in interleaved(calls)] for _ in range(ROUNDS)]
+    return [name, results.ratio(*zip(*rounds, strict=True))]
 
 
 def main(parts: list[str], nodes: list[int], delegate: str, folder: Path) -> None:
     if "packed" in parts:
-        print("| Model | Packed, ms | By hand, ms | Ratio |")
-        for name, make in MODELS.items():
-            time_packed(name, saved(folder, *make()))
-    print("| Model | `inspect`, s | By hand, s | Ratio | `inspect`, MB | By hand, MB |")
-    if "sound" in parts:
-        for name, make in MODELS.items():
-            compare(name, saved(folder, *make()), delegate)
-    if "faulty" in parts:
+        rows = [time_packed(n, saved(folder, *make())) for n, make in MODELS.items()]
+        heading = ["Model", "Packed time over that by hand"]
+        results.save("packed", [heading, *rows], arguments="--parts packed")
+    if "inspect" in parts:
+        rows = [
+            compare(name, saved(folder, *make()), "xnnpack")
+            for name, make in MODELS.items()
+        ]
         for name, (culprit, function) in FAULTS.items():
-            file = saved(folder, *stack(1000, Apply(function)))
-            compare(f"1,000 nodes, with {name}", file, delegate, culprit)
+            file = saved(folder, *stack(FAULTY_NODES, Apply(function)))
+            title = f"{FAULTY_NODES} nodes, with {name}"
+            rows.append(compare(title, file, "xnnpack", culprit))
+        results.save("inspect", [HEADING, *rows], arguments="--parts inspect")
     if "growth" in parts:
-        for count in nodes:
+        rows = [
             compare(f"{count:,} nodes", saved(folder, *stack(count)), delegate)
+            for count in nodes
+        ]
+        results.show([HEADING, *rows])
 
 
 if __name__ == "__main__":
-    every = ["packed", "sound", "faulty", "growth"]
+    every = ["packed", "inspect", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=every, default=every)
     parser.add_argument("--nodes", nargs="+", type=int, default=[250, 500, 1000])
-    parser.add_argument("--delegate", choices=["xnnpack", "none"], default="xnnpack")
+    parser.add_argument(
+        "--delegate", choices=["xnnpack", "none"], default="xnnpack", help="for growth"
+    )
     warnings.simplefilter("ignore")
     silence_upstream()
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import results
 import torch
 from mutants import HELD_OUT, TUNED, Mutant, mutants_in, write_project
 
@@ -75,18 +76,26 @@ def verdicts(checker: Checker, folder: Path, mutant: Mutant) -> Verdicts:
     )
 
 
-def summarize(title: str, found: dict[Mutant, Verdicts]) -> None:
+def summarize(title: str, found: dict[Mutant, Verdicts]) -> results.Rows:
     wrong = [each for mutant, each in found.items() if mutant.cause]
     right = [each for mutant, each in found.items() if not mutant.cause]
-    cells = [
-        len(wrong),
-        sum(each.fails_ordinary_tests for each in wrong),
-        sum(each.fails_check for each in wrong),
-        sum(each.fails_deep for each in wrong),
-        sum(each.is_misnamed for each in wrong),
-        f"{sum(each.fails_check for each in right)} of {len(right)}",
+
+    def counts(group: list[Verdicts], *fields: str) -> list[str]:
+        return [str(sum(getattr(each, name) for each in group)) for name in fields]
+
+    return [
+        [title, "Ordinary tests", "`check`", "`--deep`"],
+        [
+            f"Mistakes caught, of {len(wrong)}",
+            *counts(wrong, "fails_ordinary_tests", "fails_check", "fails_deep"),
+        ],
+        ["Of those, with a wrong cause or file", "", "", *counts(wrong, "is_misnamed")],
+        [
+            f"Right kernels that fail, of {len(right)}",
+            *counts(right, "fails_ordinary_tests", "fails_check"),
+            "not run",
+        ],
     ]
-    print(f"| {title} | {' | '.join(map(str, cells))} |")
 
 
 def main(scratch: Path, words: list[str]) -> None:
@@ -105,12 +114,15 @@ def main(scratch: Path, words: list[str]) -> None:
             folder = write_project(scratch / kernel.stem, kernel)
             for mutant in (Mutant(kernel, "as it is", ()), *mutants):
                 found[mutant] = verdicts(checker, folder, mutant)
-    print(
-        "| Kernels | Mistakes | Ordinary tests | `check` | `--deep` | Wrong cause or file "
-        "| Right kernels that fail |\n|---|--:|--:|--:|--:|--:|--:|"
-    )
-    for title, kernels in (("Tuned on", TUNED), ("Held out", HELD_OUT)):
+    tuned, held_out = (
         summarize(title, {m: v for m, v in found.items() if m.file.parent == kernels})
+        for title, kernels in (("Tuned on", TUNED), ("Held-out kernels", HELD_OUT))
+    )
+    if words in ([], [HELD_OUT.name]):
+        results.save("mutants", held_out, arguments=HELD_OUT.name)
+    else:
+        results.show(held_out)
+    results.show(tuned)
     for mutant, each in found.items():
         if each.fails_check != bool(mutant.cause) or each.is_misnamed:
             print(f"{mutant.operator}, {mutant.what}: {each}")

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
+import results
+
 from opsmith._upstream.operators import parse_schema
 from opsmith.project.entry import Entry
 from opsmith.scaffold import ScaffoldError
@@ -81,9 +83,11 @@ def main() -> None:
             corpus[" ".join(wheel.name.split("-")[:2])] = parsable(schemas_in(wheel))
     reasons = {name: list(map(why_refused, found)) for name, found in corpus.items()}
     reasons["All"] = [reason for each in reasons.values() for reason in each]
-    print("| From | Schemas | Accepted |\n|---|--:|--:|")
-    for name, each in reasons.items():
-        print(f"| {name} | {len(each)} | {each.count('') / len(each):.0%} |")
+    rows = [
+        [name, str(len(each)), f"{each.count('') / len(each):.0%}"]
+        for name, each in reasons.items()
+    ]
+    results.save("schemas", [["From", "Schemas", "Accepted"], *rows])
     for reason, count in Counter(filter(None, reasons["All"])).most_common(12):
         print(count, reason)
 

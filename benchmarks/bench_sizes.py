@@ -1,22 +1,21 @@
 """Real models of several sizes: what quantizing takes, and what the programs are worth.
 
 Set WIKITEXT as for bench_quantize.py. A case is a model's size and a scheme, as in
-1.7B:6x4. The two largest models take an hour or two each, so they run only when named,
-and --keep names a folder to use again.
+1.7B:6x4. The two largest models take an hour or two each, and
+--keep names a folder to use again.
 """
 
 import argparse
 import itertools
 import json
 import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import racing
+import results
 import torch
 from bench_quantize import TOKENS, split_texts
 from costs import Cost, cost_of
@@ -26,8 +25,7 @@ from opsmith.aqlm import load, load_executorch_kernels
 from opsmith.aqlm.chat import Chat
 from opsmith.aqlm.deployment import export
 from opsmith.aqlm.evaluation import perplexity
-from opsmith.aqlm.hub import load_dense, load_tokenizer, locate
-from opsmith.aqlm.hub.weights import Weights
+from opsmith.aqlm.hub import load_dense, load_tokenizer
 from opsmith.aqlm.text import read_text, token_windows
 
 MODELS = {
@@ -36,7 +34,7 @@ MODELS = {
     "1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "3B": "HuggingFaceTB/SmolLM3-3B",
 }
-CASES = ("135M:4x4", "135M:6x4", "360M:6x4")
+CASES = ("135M:6x4",)
 QUESTIONS = (
     "Why is the sky blue?",
     "What is the capital of Australia?",
@@ -103,21 +101,14 @@ def measure(case: str, text: str, folder: Path) -> Measured:
     return Measured(program, score, original_perplexity(case, text, folder), cost)
 
 
-def row(case: str, found: Measured, rate: float) -> str:
-    stored, cost = Weights(locate(model_of(case))), found.cost
-    weights = sum(
-        torch.Size(shape).numel()
-        for name, shape in stored.shapes.items()
-        if "proj" in name
-    )
-    return (
-        f"| {case} | {found.program.stat().st_size / 1e6:.0f} | "
-        f"{found.perplexity:.1f} ({found.perplexity / found.original:.2f}×) | "
-        f"{rate:.1f} | {cost.cpu_seconds / 60:.1f} | "
-        f"{1e6 * cost.cpu_seconds / weights:.2f} | "
-        f"{cost.peak_bytes / 1e9:.1f} ({cost.peak_bytes / stored.file_bytes:.2f}×) |\n"
-        f"| original | {stored.file_bytes / 1e6:.0f} | {found.original:.1f} | | | | |"
-    )
+def row(case: str, found: Measured) -> list[str]:
+    return [
+        case.replace(":", ", "),
+        f"{found.program.stat().st_size / 1e6:.0f}",
+        f"{found.perplexity / found.original:.2f}×",
+        f"{found.cost.cpu_seconds / 60:.0f}",
+        f"{found.cost.peak_bytes / 1e9:.1f}",
+    ]
 
 
 def main(text: str, cases: list[str], folder: Path) -> None:
@@ -128,15 +119,9 @@ def main(text: str, cases: list[str], folder: Path) -> None:
     for case, question in itertools.product(cases, QUESTIONS):
         chat = Chat(programs[case], system=SYSTEM.get(model_of(case)))
         print(f"{case}: {''.join(chat.reply(question, 48))!r}", flush=True)
-    # Any ids take the same time, and these are in every vocabulary.
-    feeds = {case: racing.program(file) for case, file in programs.items()}
-    rates = racing.race(feeds, torch.arange(racing.PROMPT + racing.STEPS), rounds=5)
-    print(
-        "\n| Case | MB | Perplexity | Tokens/s | CPU minutes | µs a weight | Peak GB |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for case in cases:
-        print(row(case, found[case], statistics.median(rates[case][1])))
+    heading = ["Model", "MB", "Perplexity", "Processor minutes", "Peak GB"]
+    rows = [row(case, found[case]) for case in cases]
+    results.save("sizes", [heading, *rows], arguments=" ".join(cases))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import by_hand
+import results
 import torch
 from opinfo import Call
 from torch.testing._internal.common_methods_invocations import op_db
@@ -18,11 +19,18 @@ from torch.utils._pytree import tree_leaves
 
 from opsmith._upstream.log import captured_log
 from opsmith.gaps import ModelError, find_gaps
-from opsmith.model.attempt import child
-from opsmith.model.preload import rehearse
+from opsmith.model.preload import warm_up
+from opsmith.system.children import Child
 
 DTYPES = (torch.float32, torch.float32, torch.float16, torch.int64)
 SECONDS = 120
+#: By whether a sample is right by hand, and whether `inspect` reports a fault.
+OUTCOMES = {
+    (True, False): "Right, and passed",
+    (False, True): "At fault, and reported",
+    (False, False): "False all-clears",
+    (True, True): "False alarms",
+}
 
 
 def saved(info, generator, file):
@@ -42,7 +50,7 @@ def saved(info, generator, file):
 
 def works_by_hand(file):
     try:
-        with child(lambda: by_hand.run(file), SECONDS) as running:
+        with Child(lambda: by_hand.run(file), SECONDS) as running:
             running.result()
     except Exception:
         return False
@@ -51,7 +59,8 @@ def works_by_hand(file):
 
 def main(count, seed):
     warnings.simplefilter("ignore")
-    rehearse()
+    torch.set_num_threads(1)  # A thread pool does not survive a fork.
+    warm_up()
     torch.manual_seed(seed)
     generator, totals = random.Random(seed), Counter()
     file = Path(tempfile.mkdtemp(), "model.pt2")
@@ -68,18 +77,15 @@ def main(count, seed):
             faults = [f"{gap.operator}: {gap.problem}" for gap in find_gaps(file)]
         except ModelError as error:
             faults = [str(error)]
-        outcome = {
-            (True, False): "right, and passed",
-            (False, True): "at fault, and reported",
-            (False, False): "false all-clears",
-            (True, True): "false alarms",
-        }[is_right, bool(faults)]
+        outcome = OUTCOMES[is_right, bool(faults)]
         totals[outcome] += 1
-        if outcome.startswith("false"):
+        if outcome.startswith("False"):
             print(outcome, info.full_name, dtype, *faults, flush=True)
     file.unlink(missing_ok=True)
     file.parent.rmdir()
-    print(f"{totals.total()} samples, with seed {seed}: {dict(totals)}")
+    rows = [[outcome, str(totals[outcome])] for outcome in OUTCOMES.values()]
+    heading = ["Verdict", f"Of {count} samples"]
+    results.save("verdicts", [heading, *rows], arguments=f"--seed {seed}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ run replaces them.
 
 import json
 import math
+import os
 import re
 import statistics
 import sys
@@ -23,6 +24,8 @@ from opsmith.tutorial import Table
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "source/reference/figures"
 _INSTRUCTION_SETS = ("avx2", "avx512_vbmi", "avx512_vnni", "dot", "i8mm")
+# These change PyTorch's speed.
+_SETTINGS = ("OMP_NUM_THREADS", "THP_MEM_ALLOC_ENABLE")
 
 
 class Timed(NamedTuple):
@@ -57,8 +60,12 @@ def rounded(rounds: Sequence[float]) -> tuple[str, str]:
 
 def save(name: str, *tables: Rows, arguments: str = "") -> None:
     """Write the file, and print what it now says."""
+    settings = [
+        f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ
+    ]
+    script = f"python benchmarks/{Path(sys.argv[0]).name}"
     source = {
-        "command": f"python benchmarks/{Path(sys.argv[0]).name} {arguments}".strip(),
+        "command": " ".join([*settings, script, arguments]).strip(),
         "machine": _machine(),
         "code": _code(),
     }

@@ -20,13 +20,13 @@ class Figures(SphinxDirective):
         self.env.note_dependency(name)
         results = json.loads(Path(file).read_bytes())
         runs = f"{results['runs']} runs" if results["runs"] > 1 else "one run"
-        origin = (
-            f"From {runs} of `{results['command']}`, on {results['machine']}. "
-            "Timed figures are medians, and four rounds in five lie within the ±."
-        )
-        shown = self.parse_text_to_nodes(
-            "\n\n".join([*map(_table, results["tables"]), origin])
-        )
+        tables = "\n\n".join(map(_table, results["tables"]))
+        origin = f"From {runs} of `{results['command']}`, on {results['machine']}."
+        if "±" in tables:
+            origin += (
+                " Timed figures are medians, and four rounds in five lie within the ±."
+            )
+        shown = self.parse_text_to_nodes(f"{tables}\n\n{origin}")
         return [nodes.container("", *shown, classes=["figures"])]
 
 

@@ -200,16 +200,16 @@ from opsmith.aqlm.chat import Chat
 
 chat = Chat("smol.pte")
 chat.messages = [
-    {"role": "user", "content": "Name a city in Italy."},
-    {"role": "assistant", "content": "Rome."},
+    {"role": "user", "content": "What is the capital of Italy?"},
+    {"role": "assistant", "content": "The capital of Italy is Rome."},
 ]
 pieces = []
 runner.reset()
 runner.generate(
-    tokenizer.decode(chat.prompt_ids("And one in Spain?")), greedy, pieces.append
+    tokenizer.decode(chat.prompt_ids("And of Spain?")), greedy, pieces.append
 )
 reply = "".join(pieces).removesuffix(tokenizer.eos_token)
-assert reply == "".join(chat.reply("And one in Spain?", max_tokens=40))
+assert reply == "".join(chat.reply("And of Spain?", max_tokens=40))
 
 # %%
 # An app has no Python to apply the template. ``opsmith aqlm pack`` writes it a folder that has

@@ -14,6 +14,8 @@ _ACTIVITIES = {
     "compiling": ("/opsmith/build/", "/torch/_inductor/", "/torch_mlir/"),
     "exporting": ("/torch/export/", "/executorch/exir/", "/torch/_dynamo/"),
 }
+# A tutorial that waits to run alone, or a fork server with no request, takes no one's time.
+_PARKED = ("when_ordered", "accept", "_end_with")
 
 
 def start(log_file: str) -> None:
@@ -38,8 +40,7 @@ def _sample(log_file: str, thread: int) -> None:
         activity = _activity(stack)
         used = time.process_time() - own
         own += used
-        # A tutorial that waits for its turn to run alone is taking no one's time.
-        is_parked = stack and stack[0].co_name == "when_ordered"
+        is_parked = stack and stack[0].co_name in _PARKED
         if not is_parked and (job := _job()):
             sample = [job, time.time(), activity, used, compilers]
             # Opened each time, since a fork server closes the files that it inherits.

@@ -40,7 +40,7 @@ def test_steps_replace_their_python_on_the_page_and_not_in_the_notebook(site):
     assert "steps: has the reader write C++ that no tutorial compiled" in log
 
     def blocks(html):
-        found = BeautifulSoup(html, "html.parser").find_all("pre")
+        found = BeautifulSoup(html, "html.parser").select("pre")
         return [block.get_text().rstrip("\n") for block in found]
 
     change = [

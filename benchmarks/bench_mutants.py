@@ -122,7 +122,8 @@ def main(scratch: Path, words: list[str]) -> None:
         results.save("mutants", held_out, arguments=HELD_OUT.name)
     else:
         results.show(held_out)
-    results.show(tuned)
+    if any(mutant.file.parent == TUNED for mutant in found):
+        results.show(tuned)
     for mutant, each in found.items():
         if each.fails_check != bool(mutant.cause) or each.is_misnamed:
             print(f"{mutant.operator}, {mutant.what}: {each}")

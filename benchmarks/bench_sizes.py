@@ -119,7 +119,7 @@ def main(text: str, cases: list[str], folder: Path) -> None:
     for case, question in itertools.product(cases, QUESTIONS):
         chat = Chat(programs[case], system=SYSTEM.get(model_of(case)))
         print(f"{case}: {''.join(chat.reply(question, 48))!r}", flush=True)
-    heading = ["Model", "MB", "Perplexity", "Processor minutes", "Peak GB"]
+    heading = ["Model", "MB", "Perplexity", "CPU minutes", "Peak GB"]
     rows = [row(case, found[case]) for case in cases]
     results.save("sizes", [heading, *rows], arguments=" ".join(cases))
 

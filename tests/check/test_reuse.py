@@ -6,9 +6,10 @@ import sys
 import pytest
 from helpers import replace, run, write
 
-from opsmith.check import Checker
+from opsmith.check import Checker, execution
 from opsmith.pack import pack
 from opsmith.scaffold import new_project
+from opsmith.system.forking import Server
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="nothing is reused there"
@@ -204,3 +205,17 @@ def test_a_stage_brings_what_it_needs_and_no_more(checker, project):
     report = checker.check(project, stage="gradients")
     assert {name for name, _ in ran(report)} == {"load", "values", "gradients"}
     assert "fake" in report.untried
+
+
+@pytest.mark.parametrize("preload", [False, True])
+def test_a_check_that_reuses_all_imports_only_if_asked(
+    checker, project, monkeypatch, preload
+):
+    assert checker.check(project, until="values").ok
+    steps = []
+    monkeypatch.setattr(Server, "prepare", lambda _, more: steps.extend(more))
+    # Or a busy machine's idle build would be taken for one that compiles.
+    monkeypatch.setattr(execution, "_IDLE_BUILD_SECONDS", 600)
+    with Checker(preload=preload) as another:
+        assert not ran(another.check(project, until="values"))
+    assert bool(steps) == preload

@@ -32,9 +32,13 @@ class Checker:
     """Checks projects again and again, importing PyTorch and ExecuTorch only once.
 
     Use it as a context manager. Each check still loads the operator in a new process.
+
+    :param preload: Start those imports even in a check that reuses every pass, so that
+        the next need not wait for them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, preload: bool = False) -> None:
+        self._preload = preload
         self._servers: ForkServers | None = None
         #: The sources and headers of the last build that succeeded.
         self.sources: list[Path] = []
@@ -84,7 +88,9 @@ class Checker:
             timeout is None,
         )
         kept = Path(keep_model) if keep_model else None
-        current = Execution(described, subjects, wanted, launcher, fresh, kept)
+        current = Execution(
+            described, subjects, wanted, launcher, fresh, kept, self._preload
+        )
         try:
             with contextlib.closing(current.stages()) as stages:
                 for result in stages:

@@ -34,6 +34,8 @@ class Execution:
     launcher: Launcher
     is_fresh: bool
     keep_model: Path | None
+    #: Whether to do the imports of reused jobs too, for a later check.
+    preload: bool
     products: Products = dataclasses.field(default_factory=Products)
 
     def stages(self) -> Generator[Stage, None, None]:
@@ -105,7 +107,7 @@ class Execution:
             self._hand_over(run.folder / KEPT_FOLDER)
             passes.save(run.job, run.stages, run.folder, run.started_ns, timeout)
 
-        self.launcher.prepare(due)
+        self.launcher.prepare([*due, *jobs] if self.preload else due)
         with contextlib.closing(
             scheduling.results(order, known, due, start, on_pass)
         ) as results:

@@ -90,7 +90,7 @@ def check(project: Path, watch: bool, as_json: bool, **options: Any) -> None:
             "--json prints one document, so it cannot go with --watch."
         )
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-    with refusing_bad_input(as_json), Checker() as checker:
+    with refusing_bad_input(as_json), Checker(preload=watch) as checker:
         if watch:
             _watch(console, checker, project, options)
         elif as_json:

@@ -29,9 +29,7 @@ def progress() -> Callable[[str], None]:
 
 
 def about_gap(gap: Gap) -> str:
-    places = list(gap.places[:_MAX_PLACES])
-    if more := len(gap.places[_MAX_PLACES:]):
-        places.append(f"and {more} more")
+    places = _first(gap.places, _MAX_PLACES)
     script = gap.script and shlex.join([sys.executable, gap.script])
     is_named = gap.kind == "kernel"  # Upstream's message then says no more than ours.
     listed = [
@@ -56,14 +54,17 @@ def about_run(verdict: Verdict) -> str:
 
 def delegation_rows(delegation: Delegation) -> list[tuple[str, str]]:
     left = [f"{name} ×{count}" for name, count in delegation.left.items()]
-    more = ["…"] * (len(left) > _MAX_OPERATORS)
     splits = list(dict.fromkeys(delegation.splits))
-    splits[_MAX_PLACES:] = ["…"] * (len(splits) > _MAX_PLACES)
     return [
         ("XNNPACK", str(delegation)),
-        ("Kernels", ", ".join(left[:_MAX_OPERATORS] + more)),
-        ("Split by", "\n".join(splits)),
+        ("Kernels", ", ".join(_first(left, _MAX_OPERATORS))),
+        ("Split by", "\n".join(_first(splits, _MAX_PLACES))),
     ]
+
+
+def _first(listed: Sequence[str], count: int) -> list[str]:
+    more = len(listed[count:])
+    return [*listed[:count], *[f"and {more} more"] * bool(more)]
 
 
 def rows(listed: Sequence[tuple[str, str]]) -> str:

@@ -17,8 +17,9 @@ from torch.fx.passes.infra.partitioner import Partition
 class AcyclicPartitioner(XnnpackPartitioner):  # type: ignore[misc]
     """Upstream merges unrelated calls into one partition, which can close a cycle.
 
-    Such a partition is split into its connected parts. Any other stays as it is, unless it
-    returns a tensor and its clone: XNNPACK drops the clone, and refuses to return one twice.
+    Such a partition is split into its connected parts. Any other stays as it is,
+    unless it returns a tensor and its clone: XNNPACK drops the clone, and refuses to
+    return one tensor twice.
     """
 
     def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:

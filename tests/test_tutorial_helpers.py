@@ -36,6 +36,13 @@ def test_run_shows_the_command_and_checks_how_it_ended(capsys):
         run("true", containing="hi")
 
 
+def test_output_is_recognized_in_a_notebooks_colours_and_at_any_width():
+    line = r"printf '\033[32mpassed\033[0m  values\nreads past the\n     end'"
+    shell(line, containing=["passed  values", "past the end"])
+    with pytest.raises(AssertionError, match="did not print 'theend'"):
+        shell(line, containing="theend")
+
+
 def test_shell_shows_the_line_as_typed_and_a_failure(capsys):
     shell("X='a b'; printf \"$X\"; exit 1", status=1, containing=["a", "b"])
     assert capsys.readouterr().out == (

@@ -1,11 +1,14 @@
 """Run a command, print it with its output, and check how it ended."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+import click
 
 from opsmith._upstream.log import without_noise
 from opsmith.system.processes import describe_exit
@@ -18,7 +21,7 @@ def run(*command: _Word, status: int = 0, containing: str | Sequence[str] = "") 
 
     :param status: The return code to insist on; minus a signal's number for a crash.
     :param containing: A text that the output must hold, or several. Standard error is
-        part of the output.
+        part of the output. Colours, padding and the places where lines wrap do not count.
     """
     name = Path(command[0]).name
     print("$", shlex.join([name, *map(str, command[1:])]))
@@ -57,5 +60,9 @@ def _expect(
             f"{describe_exit(status)}."
         )
     for text in [containing] if isinstance(containing, str) else containing:
-        if text not in output:
+        if _words(text) not in _words(output):
             raise AssertionError(f"{name} did not print {text!r}.")
+
+
+def _words(text: str) -> str:
+    return re.sub(r"\s+", " ", click.unstyle(text))

@@ -169,6 +169,33 @@ def test_a_workaround_is_off_with_a_release_that_needs_none():
     assert output.strip() == "['aten::remainder.Scalar']"
 
 
+def test_the_latest_definitions_count_when_cells_run_again():
+    output = run_python("""
+        import executorch.exir, torch
+        from opsmith import rewrites
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return scale(x)
+
+        for factor in (2, 3, 4):
+            if factor != 3:
+                @torch.library.custom_op("cells::scale", mutates_args=())
+                def scale(x: torch.Tensor) -> torch.Tensor:
+                    return x.clone()
+
+                scale.register_fake(torch.empty_like)
+                exported = torch.export.export(Model(), (torch.ones(1),))
+
+            @rewrites.register(torch.ops.cells.scale.default)
+            def scaled(x, factor=factor):
+                return x * factor
+
+            print(rewrites.apply(exported).module()(torch.ones(1)).item())
+    """)
+    assert output.split() == ["2.0", "3.0", "4.0"]
+
+
 def test_a_seeded_part_of_the_coverage_page_is_still_true():
     cells = {
         (name, dtype): way

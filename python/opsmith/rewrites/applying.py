@@ -112,9 +112,13 @@ class _Rewriting:
             for op, function in every.items()
             if op not in whole and op.namespace not in _QUANTIZATION
         }
+        # An operator that was defined again has several objects. A graph may have any.
+        by_name = {_name(op): own for op, own in self._rewrites.items()}
+        targets = {node.target for node in nodes(program) if node.op == "call_function"}
+        called = {target for target in targets if _name(target) in by_name}
         table = {
-            op: self._first_of(op, self._rewrites.get(op, ()), usual.get(op))
-            for op in {*usual, *self._rewrites}
+            op: self._first_of(op, by_name.get(_name(op), ()), usual.get(op))
+            for op in {*usual, *self._rewrites, *called}
             if op.name() not in self._keep
         }
         table[aten.detach_.default] = lambda tensor: tensor  # torch.tensor() calls it.

@@ -58,7 +58,7 @@ class Rewrite:
         return bool(self.fault and not is_known and not probing.shows(self.fault))
 
 
-_REWRITES: list[Rewrite] = []
+_REWRITES: dict[tuple[str, ...], Rewrite] = {}
 
 
 def register(
@@ -67,7 +67,8 @@ def register(
     """Make a function the rewrite of some operators. Yours come before Opsmith's.
 
     The function takes the operator's arguments, and computes its results with other
-    operators. It returns ``NotImplemented`` for a call that it leaves alone.
+    operators. It returns ``NotImplemented`` for a call that it leaves alone. It replaces
+    one of the same name for the same operators, as when a notebook's cell runs again.
 
     :param operators: Overloads, such as ``torch.ops.aten.exp2.default``. Without the
         last name, it stands for each overload that writes to no argument. One that may
@@ -79,7 +80,8 @@ def register(
     """
 
     def registered(function: Function) -> Function:
-        _REWRITES.append(Rewrite(function, operators, fault, needed))
+        rewrite = Rewrite(function, operators, fault, needed)
+        _REWRITES[(rewrite.name, *map(str, operators))] = rewrite
         return function
 
     return registered
@@ -102,7 +104,7 @@ def rewrites_in(chosen: Collection[str] | None) -> list[Rewrite]:
         family = rewrite.family
         return rewrite.is_built_in, (*_FIRST, family).index(family), family
 
-    own = (each for each in _REWRITES if chosen is None or each.family in chosen)
+    own = (r for r in _REWRITES.values() if chosen is None or r.family in chosen)
     return sorted(own, key=rank)
 
 

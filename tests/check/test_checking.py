@@ -4,7 +4,7 @@ import importlib
 import re
 
 import pytest
-from helpers import ROOT, replace, run
+from helpers import ROOT, replace, run, run_python
 
 from opsmith.check import STAGES, assert_passes
 from opsmith.check.faults import ENTRIES
@@ -216,3 +216,17 @@ def test_the_plain_command_reproduces_the_failure(
     assert finding.file.partition(":")[0] == file
     assert result.returncode != 0
     assert output in result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_the_fork_server_leaves_autograd_unstarted():
+    """In a CUDA build its forks could not differentiate. A CPU build would not show it."""
+    run_python("""
+        from unittest import mock
+        from opsmith.check.process import preload
+
+        with mock.patch("torch.autograd._engine_run_backward") as engine:
+            for step in ("all", "fake", "compile", "export"):
+                getattr(preload, f"for_{step}")()
+        assert not engine.called
+    """)

@@ -18,6 +18,7 @@ from opsmith.model.comparing import difference
 from opsmith.model.messages import cause_of
 from opsmith.model.reference import Reference
 from opsmith.model.trials import trials_of
+from opsmith.rewrites.probing import installed_release
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +36,18 @@ def ways_out(verdict):
     return {gap.operator: (gap.kind, gap.remedy.kind) for gap in verdict.gaps}
 
 
+def gather_by_int32(self, x):
+    return x.gather(0, torch.zeros_like(x, dtype=torch.int32))
+
+
 def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
-    def model(self, video, rows):
+    def model(self, table, rows):
         # The remainder is right at the example's size, where no number is negative.
         position = (4 - torch.arange(rows.shape[0])) % 3
-        return self.conv(video), position, self.step.add_(1)
+        return self.pick(table), position, self.step.add_(1)
 
-    inputs = torch.randn(1, 1, 2, 2, 2), torch.randn(3)
-    parts = {"conv": nn.Conv3d(1, 1, 2), "step": torch.tensor([5.0])}
+    inputs = torch.randn(2, 3), torch.randn(3)
+    parts = {"pick": Function(gather_by_int32), "step": torch.tensor([5.0])}
     shapes = (None, {0: Dim("rows", max=9)})
     verdict = gaps.inspect_model(
         saved(tmp_path, Function(model, **parts), *inputs, shapes=shapes)
@@ -50,17 +55,17 @@ def test_every_fault_is_listed_at_once_and_its_script_shows_it(tmp_path):
     assert ways_out(verdict) == {
         "": ("value", "setting"),
         "aten::remainder.Scalar": ("value", "rewrite"),
-        "aten::conv3d": ("refusal", "rewrite"),
+        "aten::gather": ("refusal", "rewrite"),
     }
     assert verdict.command == "pack"
     found = {gap.operator: gap for gap in verdict.gaps}
-    convolution = found["aten::conv3d"]
-    assert convolution.places[0].startswith("conv, saved_models.py:")
-    assert convolution.arguments.startswith("float32 [1, 1, 2, 2, 2]")
-    assert "3-D or 4-D, but got, 5" in convolution.symptom
+    gather = found["aten::gather"]
+    assert gather.places[0].startswith("pick, saved_models.py:")
+    assert gather.arguments.startswith("float32 [2, 3]")
+    assert "Expected dtype int64 for index" in gather.symptom
     for name, symptom in (
         ("aten::remainder.Scalar", "not close"),
-        ("aten::conv3d", "0x12"),
+        ("aten::gather", "0x12"),
     ):
         script = found[name].script
         code = f"import executorch, runpy; runpy.run_path({script!r})"
@@ -222,9 +227,13 @@ def test_partitions_that_wait_for_each_other_are_split(tmp_path):
     module = Function(model, layer=layer, rotary=rotary)
     quantized = in_int8(module, x, shapes=shapes, is_dynamic=True)
     verdict = gaps.inspect_model(saved(tmp_path, quantized, x, shapes=shapes))
-    assert ways_out(verdict) == {"": ("lowering", "setting")}
-    assert "dependency cycles" in verdict.gaps[0].symptom
-    assert verdict.command == "pack" and "aten::linear" not in verdict.delegation.left
+    assert "aten::linear" not in verdict.delegation.left
+    if installed_release().startswith("1.5."):
+        assert ways_out(verdict) == {"": ("lowering", "setting")}
+        assert "dependency cycles" in verdict.gaps[0].symptom
+        assert verdict.command == "pack"
+    else:  # ExecuTorch 1.6 lowers it as it is.
+        assert ways_out(verdict) == {}
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.1])
@@ -261,7 +270,7 @@ def test_a_program_is_run_on_made_up_inputs(tmp_path):
     from opsmith.model.recipe.lowering import Recipe
 
     for layer, status, words in (
-        (nn.Conv3d(1, 1, 2), 1, "3-D or 4-D"),
+        (Function(gather_by_int32), 1, "Expected dtype int64 for index"),
         (nn.ReLU(), 0, "does not show that the results are right"),
     ):
         lowered = Recipe().lower(exported(layer, torch.ones(1, 1, 2, 2, 2)))

@@ -46,7 +46,7 @@ class Plain(torch.nn.Module):
     def forward(self, x):
         return [
             self.first(x), self.second(x + 1), x.pow(2), torch.special.airy_ai(x),
-            torch.bucketize(x, torch.arange(3.0)), torch.searchsorted(x, x),
+            x.erfinv(), torch.searchsorted(x, x),
             torch.ops.quantized_decomposed.quantize_per_tensor(x, 0.1, 0, -8, 7, torch.int8),
             torch.ops.aten._upsample_bilinear2d_aa(x.view(1, 1, 2, 2), [3, 3], False),
             x.var(), torch.bitwise_left_shift(x.long(), 1),
@@ -54,7 +54,7 @@ class Plain(torch.nn.Module):
 
 class Odd(Plain):
     def forward(self, x, *, boxes):
-        branch = torch.cond(x.sum() > 0, lambda x: x.cummin(0)[0], lambda x: x + 1, (x,))
+        branch = torch.cond(x.sum() > 0, lambda x: x.cummax(0)[0], lambda x: x + 1, (x,))
         blurred = torch.ops.house.blur(x, 2) + torch.ops.house.blur(x, 3, x)[:2]
         kept = torch.ops.torchvision.nms(boxes, x, 0.5)
         return Found([*super().forward(x), branch, blurred.view(1, 2), boxes[kept]])
@@ -69,7 +69,7 @@ IN_BOTH = {
     "aten::sort": "ready",
     "aten::searchsorted.Tensor": "ready",
     "aten::special_airy_ai": "new",
-    "aten::bucketize.Tensor": "rewrite",
+    "aten::erfinv": "rewrite",
 }
 
 
@@ -97,7 +97,7 @@ def test_every_gap_of_a_model_is_listed_with_its_places_and_way_out(folder):
     found = gaps_of(folder, "odd.pt2")
     assert {name: gap["remedy"]["kind"] for name, gap in found.items()} == IN_BOTH | {
         "quantized_decomposed::quantize_per_tensor": "delegate",
-        "aten::cummin": "rewrite",
+        "aten::cummax": "rewrite",
         "aten::bitwise_left_shift.Tensor_Scalar": "library",
         "house::blur": "new",
         "torchvision::nms": "ready",

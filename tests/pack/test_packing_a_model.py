@@ -28,21 +28,17 @@ def opsmith(*words):
 def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
     def model(self, image, x):
         spectrum = torch.complex(x, x.flip(0)).abs()
-        bins = torch.bucketize(x[0], self.edges) + self.step.add_(1)
+        bins = x[0].cummax(0).indices + self.step.add_(1)
         return self.int8(x), self.norm(image), spectrum, bins
 
     torch.manual_seed(0)
     image = torch.randn(1, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     x = torch.randn(16, 32)
-    parts = {
-        "edges": torch.arange(3.0),
-        "step": torch.tensor([5]),
-        "norm": nn.LayerNorm(5),
-    }
+    parts = {"step": torch.tensor([5]), "norm": nn.LayerNorm(5)}
     module = Function(model, **parts)
     module.int8 = in_int8(nn.Sequential(nn.Linear(32, 32)), x)
     packed = pack_model(saved(tmp_path, module, image, x), tmp_path / "app")
-    assert {"aten::complex", "aten::bucketize.Tensor"} < {*packed.verdict.rewritten}
+    assert {"aten::complex", "aten::cummax"} < {*packed.verdict.rewritten}
     (gap,) = packed.verdict.gaps
     assert (gap.operator, gap.remedy.kind) == ("aten::layer_norm", "rewrite")
     assert (

@@ -95,6 +95,12 @@ def test_linear_algebra_by_the_kernels_references(name):
     compare_samples(Rewritten(), name, [torch.float32])
 
 
+def test_complex_powers_of_zero():
+    bases = torch.zeros(4, dtype=torch.complex64)
+    for exponents in (torch.tensor([0, 2, 1j, 1 + 1j]), torch.tensor([0, 2, 0.5, 1])):
+        assert_alike(Rewritten(["complex_numbers"]), torch.pow, [bases, exponents])
+
+
 @pytest.mark.parametrize("name", named(COMPLEX))
 def test_complex_numbers(name):
     mode = Rewritten(["complex_numbers", "fourier"])

@@ -25,11 +25,14 @@ def for_fake() -> None:
 
 
 def for_compile() -> None:
-    """Fill the tracers' caches, on a built-in operator."""
+    """Fill the tracers' caches, on a built-in operator.
+
+    Nothing here may trace a gradient. In a CUDA build that starts autograd's threads, and
+    then no fork can differentiate.
+    """
     lighten_inductor()
     x = torch.ones(2, 2)
     torch.compile(lambda a: a @ a, fullgraph=True)(x)
-    torch.compile(lambda a: a @ a, backend="aot_eager")(x.requires_grad_()).sum()
     torch.compiler.reset()
 
 

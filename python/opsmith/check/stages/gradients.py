@@ -62,6 +62,7 @@ def run(subject: Subject) -> str:
     is_registered = has_kernel(session.kernel_operator, *keys)
 
     checked: dict[str, None] = {}
+    reason = ""
     for sample in subject.samples:
         names = [
             name
@@ -77,7 +78,8 @@ def run(subject: Subject) -> str:
         )
         try:
             expected = gradients(subject.reference, sample, names)
-        except RuntimeError:
+        except RuntimeError as error:
+            reason = f" ({in_a_line(summary(error))})"
             continue  # There is nothing to compare with.
         if not is_registered:
             raise _no_gradient(subject, sample, names)
@@ -101,7 +103,7 @@ def run(subject: Subject) -> str:
         if sample is subject.samples[0]:
             subject.differentiable = names
     if not checked:
-        raise DoesNotApply("the reference has no gradient")
+        raise DoesNotApply(f"the reference has no gradient{reason}")
     return f"for {', '.join(checked)}"
 
 

@@ -255,7 +255,8 @@ def power(base: Tensor, exponent: Any) -> Tensor:
 @for_complex(aten.pow.Tensor_Tensor)
 def tensor_power(base: Tensor, exponent: Tensor) -> Tensor:
     result = (base.to(torch.result_type(base, exponent)).log() * exponent).exp()
-    return torch.where(base == 0, (exponent == 0).to(result.dtype), result)
+    is_zero = (base == 0) & (exponent.real > 0)
+    return torch.where(is_zero, torch.zeros_like(result), result)
 
 
 @for_complex(aten.sin.default)

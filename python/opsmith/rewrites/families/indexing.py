@@ -168,6 +168,8 @@ def sample_volume(
     volume: Tensor, grid: Tensor, mode: int, padding: int, corners: bool
 ) -> Any:
     """Each dimension doubles the voxels that a point reads, unless the mode is nearest."""
+    if mode > 1:  # Bicubic, which PyTorch 2.15 added.
+        return NotImplemented
     (batch, channels, *sizes), (zeros, reflection) = volume.shape, (0, 2)
     address, share = torch.zeros(1, dtype=torch.int64), volume.new_ones(1)
     for size, at in zip(sizes, grid.flatten(1, 3).unbind(-1)[::-1], strict=True):

@@ -155,7 +155,8 @@ def upper_cholesky(a: Tensor, *, upper: bool = False, **_: Any) -> Any:
     return lower.mT, info
 
 
-@register(aten.cholesky.default, aten.linalg_cholesky.default)
+# PyTorch 2.15 has no aten::cholesky.
+@register("aten::cholesky", aten.linalg_cholesky.default)
 def unchecked_cholesky(a: Tensor, upper: bool = False) -> Any:
     lower = torch.linalg.cholesky_ex(a.mT if upper else a)[0]
     return lower.mT if upper else lower

@@ -20,9 +20,10 @@ PYTORCH_NAMESPACES = frozenset(
 #: Where it defines others, for its own use.
 INTERNAL_NAMESPACES = frozenset(
     """
-    _c10d_functional _c10d_functional_autograd _dtensor _native _quantized _test
-    debug_mode_ops debugprims export inductor inductor_prims mkl mkldnn mkldnn_prepacked
-    onednn onnx profiler quantization rngprims sparse static_runtime symm_mem
+    _c10d_functional _c10d_functional_autograd _dtensor _native _native_aot _quantized
+    _test coor cuda debug_mode_ops debugprims export flex_gemm inductor inductor_prims
+    mempool mkl mkldnn mkldnn_prepacked onednn onnx profiler quantization rngprims
+    sparse static_runtime symm_mem
     """.split()  # noqa: SIM905
 )
 #: Tracing passes a mutating operator's arguments by name, beside these of its own.

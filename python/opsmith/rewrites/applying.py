@@ -115,7 +115,7 @@ class _Rewriting:
         # An operator that was defined again has several objects. A graph may have any.
         by_name = {_name(op): own for op, own in self._rewrites.items()}
         targets = {node.target for node in nodes(program) if node.op == "call_function"}
-        called = {target for target in targets if _name(target) in by_name}
+        called: set[Any] = {target for target in targets if _name(target) in by_name}
         table = {
             op: self._first_of(op, by_name.get(_name(op), ()), usual.get(op))
             for op in {*usual, *self._rewrites, *called}

@@ -132,6 +132,31 @@ def test_only_the_affected_calls_change_and_the_model_does_not():
     assert rewrites.apply(sound) is sound
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sums_in_16_bits_are_right_for_larger_values_than_the_examples(dtype):
+    def model(self, x):
+        pooled = nn.functional.avg_pool2d(x, 64), nn.functional.avg_pool1d(x[0], 64)
+        return (
+            *pooled,
+            *(norm(x) for norm in self.norms),
+            (x / 256).flatten(2).cumsum(2),
+        )
+
+    norms = nn.ModuleList(
+        [
+            nn.LayerNorm([64, 64]),
+            nn.InstanceNorm2d(4, affine=True),
+            nn.BatchNorm2d(4, track_running_stats=False),
+        ]
+    )
+    module = Function(model, norms=norms).to(dtype)
+    example, pixels = torch.zeros(1, 4, 64, 64), 255 * torch.rand(1, 4, 64, 64)
+    program = Recipe(rewrites=ALONE).lower(exported(module, example.to(dtype)))
+    pixels, step = pixels.to(dtype), 2 * torch.finfo(dtype).eps
+    actual = pte.load(program.buffer)(pixels)
+    torch.testing.assert_close(actual, module(pixels), rtol=step, atol=step)
+
+
 def test_channels_last_inputs_are_right_without_a_delegate():
     image = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last)
     model = Function(

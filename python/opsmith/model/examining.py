@@ -41,7 +41,11 @@ _ROUNDING = (
     "{} That is rounding, which grows through the model: each part is right on its own."
 )
 _WRONG_BY_VALUE = tuple(
-    f"aten::{name}" for name in ("remainder", "fmod", "div", "pow", "var", "std")
+    f"aten::{name}"
+    for name in (
+        *("remainder", "fmod", "div", "pow", "var", "std", "cumsum"),
+        *("avg_pool1d", "avg_pool2d", "layer_norm", "instance_norm", "batch_norm"),
+    )
 )
 _SAFE_DTYPES = (torch.float32, torch.float64)
 _HIDDEN = (

@@ -3,10 +3,12 @@
 Each has an example of the fault, and is off with a release that gets that right.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, ones
+from torch.utils._pytree import tree_map_only
 
 from ..registry import register
 from ..tensors import HALVES, coordinates, less_multiple
@@ -85,12 +87,33 @@ def integer_power(base: Tensor, exponent: Tensor) -> Any:
     return result.masked_fill(is_lost, 0).to(dtype)
 
 
-@register(aten.var.correction, fault=lambda: (torch.var, 12 * _ramp(4096).half()))
-def variance_in_float32(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The kernel sums the squares in 16 bits, which overflow."""
-    if x.dtype not in HALVES:
-        return NotImplemented
-    return aten.var.correction(x.float(), *args, **kwargs).to(x.dtype)
+#: With a call that shows the fault.
+_SUM_IN_16_BITS: dict[Any, Callable[[Tensor], Tensor]] = {
+    aten.var.correction: torch.var,
+    aten.avg_pool2d.default: lambda x: aten.avg_pool2d(x, [64, 64]),
+    aten.cumsum.default: lambda x: x.sign().flatten().cumsum(0),
+    aten.native_layer_norm.default: lambda x: torch.layer_norm(x, [64, 64]),
+    aten._native_batch_norm_legit.no_stats: torch.nn.functional.instance_norm,
+}
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in HALVES else x
+
+
+def _with_wide_sum(operator: Any, call: Callable[[Tensor], Tensor]) -> None:
+    @register(operator, fault=lambda: (call, (128 + 99 * _ramp(1, 1, 64, 64)).half()))
+    def sum_in_float32(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """The kernel sums in 16 bits, so the sum stops growing or overflows."""
+        dtype = kwargs.pop("dtype", None) or x.dtype
+        if dtype not in HALVES:
+            return NotImplemented
+        wide = tree_map_only(Tensor, _widened, (x.to(dtype), *args))
+        return tree_map_only(Tensor, lambda y: y.to(dtype), operator(*wide, **kwargs))
+
+
+for _operator, _call in _SUM_IN_16_BITS.items():
+    _with_wide_sum(_operator, _call)
 
 
 @register(aten.nonzero.default, fault=lambda: (torch.argwhere, _ramp(3, 4) > 0))

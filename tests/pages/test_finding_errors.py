@@ -86,6 +86,14 @@ SHOWN = {
         ("Backend CoreMLBackend is not registered.", "missing-backend"),
         ("Backend is not registered", "missing-backend"),
         ("0x12", "error 0x12"),
+        (
+            "Input 1 of method 'go' has dtype Long but the method expects Int",
+            "wrong dtype",
+        ),
+        (
+            "Input 0 of method 'go' has rank 3, but the method expects rank 4",
+            "wrong dtype",
+        ),
         ("0x23", "error 0x23"),
     ],
 )

@@ -15,8 +15,8 @@ Here you will meet both in one pretrained classifier, find the line behind each,
 # %%
 # A model that is right in PyTorch
 # --------------------------------
-# This camera gives large frames in float16. The model evens out their brightness and contrast,
-# shrinks them, and passes them to ResNet-18. As before, you need Opsmith's extra ``llm``, and a
+# This camera gives large frames in float16. The model takes out each colour's mean,
+# shrinks the frame, and passes it to ResNet-18. As before, you need Opsmith's extra ``llm``, and a
 # terminal and a Python session in an empty folder.
 
 from opsmith.tutorial import edit, enter_empty_folder, shell, write
@@ -33,8 +33,8 @@ class Classifier(torch.nn.Module):
         self.network = ResNet18()
 
     def forward(self, frame):
-        contrast = frame.var().sqrt()
-        image = (frame.float() - 114) / contrast.float()
+        tint = F.avg_pool2d(frame, 448)
+        image = (frame.float() - tint.float()) / 58
         small = F.interpolate(image, size=224, mode="bicubic", antialias=False)
         return self.network(small)
 """
@@ -87,18 +87,20 @@ assert by_hand.argmax() != expected.argmax()
 
 # sphinx_gallery_excerpt = "inspect"
 shell(
-    "opsmith inspect model.pt2", status=1, containing=["aten::var", "classifier.py:11"]
+    "opsmith inspect model.pt2",
+    status=1,
+    containing=["aten::avg_pool2d", "classifier.py:11"],
 )
 
 # %%
-# ExecuTorch's kernel does its sums in float16, which holds nothing above 65,504. PyTorch's
+# XNNPACK's kernel does its sums in float16, which holds nothing above 65,504. PyTorch's
 # does them in a wider type. The script after ``Reproduce`` shows just that call, with no Opsmith
 # in it, so you can attach it to a report.
 #
 # The way out is no guess: ``inspect`` lowered the whole model that way, and it was right.
 # ``opsmith pack`` and ``opsmith bench`` apply it for you. We fix the source instead:
 
-edit("classifier.py", "frame.var()", "frame.float().var()")
+edit("classifier.py", "(frame, 448)", "(frame.float(), 448)")
 
 # %%
 
@@ -115,7 +117,7 @@ expected, _ = export()
 # ``opsmith bench`` times a model only once it is right, so this run also tests the fix.
 
 # sphinx_gallery_alone = True
-shell("opsmith bench model.pt2", containing=["aten::", "classifier.py:13"])
+shell("opsmith bench model.pt2", containing=["aten::index", "classifier.py:13"])
 
 # %%
 # The convolutions do nearly all of the arithmetic, and yet look at the share of the resize,
@@ -123,7 +125,7 @@ shell("opsmith bench model.pt2", containing=["aten::", "classifier.py:13"])
 # lowering spells it out in dozens of small operators.
 #
 # The frame is exactly twice the size that the network takes, so averaging 2×2 pixels will do, and
-# XNNPACK has that.
+# XNNPACK has that. The model is then one partition: a single call of the delegate.
 
 edit(
     "classifier.py",
@@ -137,7 +139,7 @@ pooled, _ = export()
 
 # %%
 
-shell("opsmith bench model.pt2", containing="avg_pool2d")
+shell("opsmith bench model.pt2", containing="in 1 partition")
 
 # %%
 # Unlike the first fix, this one changes the model. So compare it with the one that you had. We
@@ -157,7 +159,7 @@ plt.show()
 # For your own model
 # ------------------
 # - Export it with inputs like those it will meet. This fault needs values as large as a
-#   camera's, and ``torch.randn`` would have hidden it.
+#   camera's. On ``torch.randn`` the result is right, and only a note warns of the operator.
 # - In ``bench``, look first at the rows that are not ``XnnpackBackend``, and at the line
 #   ``Kernels``. Those calls run outside the delegate.
 # - :doc:`/reference/models` says what is run, and how the results are judged.

@@ -939,8 +939,8 @@ mistake(
 #    OperatorMissing
 #    0x14
 #
-# The program calls a kernel that is not in ExecuTorch's registry. ``0x14``, which Python
-# prints as ``0x:14``, is the code for ``OperatorMissing``. The lines above it on standard
+# The program calls a kernel that is not in ExecuTorch's registry. ``0x14``, or ``0x:14`` in
+# Python before 1.6, is the code for ``OperatorMissing``. The lines above it on standard
 # error name the kernel. To tell the causes apart, build your project with
 # ``cmake -B build && cmake --build build``. Then ask whether your library has the kernel:
 # ``opsmith inspect model.pte --library build/libmy_ops_executorch.so``.
@@ -982,7 +982,7 @@ from my_ops.model import example
 
 model, (x, y), shapes = example()
 program = lower(torch.export.export(model, (x, y), dynamic_shapes=shapes)).buffer
-with expect_error("0x:14"):
+with expect_error("kernel 'my_ops::scaled_add.out' not found"):
     Runtime.get().load_program(program).load_method("forward")
 
 # %%

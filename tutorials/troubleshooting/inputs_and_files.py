@@ -43,7 +43,8 @@ checked = pte.load("relu.pte")
 channels_last = images.contiguous(memory_format=torch.channels_last)
 is_right = torch.equal(stock.execute([channels_last])[0], images.relu())
 print(f"ExecuTorch {version('executorch')} gives the right values: {is_right}")
-assert is_right != version("executorch").startswith("1.5.")
+before_1_6 = version("executorch").startswith("1.5.")
+assert is_right != before_1_6
 with expect_error("is channels_last"):
     checked(channels_last)
 
@@ -70,7 +71,9 @@ plt.show()
 # .. symptoms::
 #
 #    has unexpected scalar type
+#    has dtype … but the method expects
 #    Attempted to change the tensor rank
+#    has rank … but the method expects rank
 #    Attempted to resize a static tensor
 #    set_inputs() … failed
 #    0x12
@@ -79,15 +82,16 @@ plt.show()
 # The runtime checks an input's dtype and rank, and each size of a static input. The wrong
 # dtype gives ``0x12``, which is the code for ``InvalidArgument``. Convert the input, or export
 # again with the dtype that you have. A size that has to vary needs ``dynamic_shapes`` at export.
+# From ExecuTorch 1.6, Python gives a ``ValueError`` for the dtype and the rank, with no code.
 
 static = to_edge(torch.export.export(torch.nn.ReLU(), (images,))).to_executorch()
 stock_static = Runtime.get().load_program(static.buffer).load_method("forward")
-for method, refused, code in [
-    (stock, images.double(), "0x12"),
-    (stock, images.flatten(1), "0x10"),
+for method, refused, message in [
+    (stock, images.double(), "0x12" if before_1_6 else "has dtype Double"),
+    (stock, images.flatten(1), "0x10" if before_1_6 else "has rank 2"),
     (stock_static, torch.ones(2, 2, 2, 2), "0x10"),
 ]:
-    with expect_error(code):
+    with expect_error(message):
         method.execute([refused])
 
 # %%
@@ -139,7 +143,7 @@ with expect_error("0x"):
 # gives ``0x23``.
 
 torch.export.save(exported, "relu.pt2")
-with expect_error("0x:23"):
+with expect_error("0x:23" if before_1_6 else "0x23"):
     Runtime.get().load_program("relu.pt2")
 
 # %%

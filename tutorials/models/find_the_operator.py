@@ -125,7 +125,8 @@ shell("opsmith bench model.pt2", containing=["aten::index", "classifier.py:13"])
 # lowering spells it out in dozens of small operators.
 #
 # The frame is exactly twice the size that the network takes, so averaging 2×2 pixels will do, and
-# XNNPACK has that. The model is then one partition: a single call of the delegate.
+# XNNPACK has that. It then takes all but a few conversions in one partition, which is a single
+# call of the delegate.
 
 edit(
     "classifier.py",

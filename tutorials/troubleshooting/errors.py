@@ -939,9 +939,10 @@ mistake(
 #    OperatorMissing
 #    0x14
 #
-# The program calls a kernel that is not in ExecuTorch's registry. ``0x14``, or ``0x:14`` in
-# Python before 1.6, is the code for ``OperatorMissing``. The lines above it on standard
-# error name the kernel. To tell the causes apart, build your project with
+# The program calls a kernel that is not in ExecuTorch's registry. ``0x14`` is the code for
+# ``OperatorMissing``, and ExecuTorch 1.5 prints it in Python as ``0x:14``.
+# The lines above it on standard error name the kernel.
+# To tell the causes apart, build your project with
 # ``cmake -B build && cmake --build build``. Then ask whether your library has the kernel:
 # ``opsmith inspect model.pte --library build/libmy_ops_executorch.so``.
 #

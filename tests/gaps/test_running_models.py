@@ -191,6 +191,14 @@ def test_quantized_layers_need_a_setting_and_never_a_kernel(tmp_path):
     assert verdict.settings == {"float32": True} and verdict.command == "pack"
 
 
+def test_a_sum_in_16_bits_is_named_though_the_example_hides_it(tmp_path):
+    for dtype, named in ((torch.bfloat16, ["aten::addmm"]), (torch.float16, [])):
+        file = saved(tmp_path, nn.Linear(8, 2).to(dtype), torch.zeros(1, 8).to(dtype))
+        verdict = gaps.inspect_model(file)
+        assert not verdict.gaps
+        assert [note.split()[0] for note in verdict.notes] == named
+
+
 def test_an_example_of_the_largest_size_hides_no_fault_of_growing(tmp_path):
     x, shapes = torch.randn(8, 3, 8, 8), ({0: Dim("batch", max=8)},)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())

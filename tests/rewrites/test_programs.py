@@ -157,6 +157,32 @@ def test_sums_in_16_bits_are_right_for_larger_values_than_the_examples(dtype):
     torch.testing.assert_close(actual, module(pixels), rtol=step, atol=step)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "delegate"), [(torch.float16, "none"), (torch.bfloat16, "xnnpack")]
+)
+def test_layers_in_16_bits_that_no_delegate_takes_sum_in_float32(dtype, delegate):
+    def model(self, image):
+        rows = self.linear(image.flatten(1))
+        return rows, self.conv(image), self.transposed(image)
+
+    module = Function(
+        model,
+        linear=nn.Linear(4096, 2),
+        conv=nn.Conv2d(256, 2, 3, bias=False),
+        transposed=nn.ConvTranspose2d(256, 2, 3),
+    ).requires_grad_(False)
+    for weight in module.parameters():
+        weight.uniform_()
+    example, image = torch.zeros(2, 256, 4, 4), torch.rand(3, 256, 4, 4).to(dtype)
+    shapes = (({0: Dim("batch", max=4)},),)
+    traced = torch.export.export(
+        module.to(dtype), (example.to(dtype),), None, dynamic_shapes=shapes
+    )
+    actual = pte.load(Recipe(delegate).lower(traced).buffer)(image)
+    exact = [result.to(dtype) for result in module.double()(image.double())]
+    torch.testing.assert_close(actual, exact, rtol=torch.finfo(dtype).eps, atol=0)
+
+
 def test_channels_last_inputs_are_right_without_a_delegate():
     image = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last)
     model = Function(

@@ -97,7 +97,11 @@ def _judge_model(
             gaps, notes=(_BY_NAMES,), command=_command_by_names(gaps, runtime)
         )
     as_in_guide = Recipe(
-        request.delegate, initial_state=False, acyclic=False, detached=False
+        request.delegate,
+        initial_state=False,
+        acyclic=False,
+        detached=False,
+        wide_sums=False,
     )
     examination = Examination.of(
         exported, runtime, as_in_guide, request.timeout, on_step, why_unwritable

@@ -17,6 +17,7 @@ from opsmith.model.delegation import Instruction, delegation_of, instructions_of
 from opsmith.model.files import ModelError, OutOfMemory
 from opsmith.model.messages import cause_of, is_out_of_memory, native_lines
 from opsmith.model.places import Places
+from opsmith.model.recipe.widening import narrow_sums
 from opsmith.model.reference import Reference
 from opsmith.model.results import Delegation, FaultKind
 from opsmith.model.trials import Trial, laid_out, running_order, trials_of
@@ -46,6 +47,8 @@ class Program:
     method: Method
     delegation: Delegation
     instructions: dict[int, Instruction]
+    #: The operators whose kernels add up in 16 bits.
+    narrow_sums: list[str]
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,7 @@ def program_of(lowered: Any, exported: torch.export.ExportedProgram) -> Program:
         methods_of(lowered.executorch_program)["forward"],
         delegation_of(lowered, places),
         instructions_of(lowered, places),
+        narrow_sums(lowered.exported_program().graph_module),
     )
 
 

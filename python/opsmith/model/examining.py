@@ -52,6 +52,10 @@ _HIDDEN = (
     "{} is right on these inputs, but ExecuTorch gets it wrong on others of this dtype. "
     "`opsmith pack` and opsmith.rewrites.apply() route around it."
 )
+_NARROW_SUM = (
+    "{} is right on these inputs, but outside XNNPACK it adds up in 16 bits, which goes wrong "
+    "on others. `opsmith pack` and projects add up in float32."
+)
 _RANDOM = (
     "The model draws random numbers, so its results cannot be compared. Every other step "
     "was, on the numbers that PyTorch drew."
@@ -127,6 +131,7 @@ class Examination:
                 self.reference, self.right.trials[0], self.right.results[0]
             )
         self._notes += self._hidden_faults()
+        self._notes += map(_NARROW_SUM.format, program.narrow_sums if program else ())
         if exported.example_inputs is None:
             self._notes.append("The file has no example inputs, so they were made up.")
         if ranges_of(exported) and len({trial.label for trial in first.trials}) == 1:

@@ -19,6 +19,7 @@ from torch.export import ExportedProgram
 
 from . import edits
 from .partitioning import AcyclicPartitioner, LeanPartitioner
+from .widening import WideSumsPass
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Recipe:
     acyclic: bool = True
     #: Without it, lowering can fail at a buffer that the model writes to.
     detached: bool = True
+    #: Without it, linear layers and convolutions outside the delegate sum in 16 bits.
+    wide_sums: bool = True
 
     def lower(self, exported: ExportedProgram) -> Any:
         kept, prepared = self.kept(), self.prepared(exported)
@@ -93,8 +96,10 @@ class Recipe:
         return [(LeanPartitioner if self.rewrites else partitioner)(configs)]
 
     def backend_config(self) -> Any:
+        passes = [WideSumsPass()] * self.wide_sums
+        passes += [InitializedMutableBufferPass([""])] * self.initial_state
         return ExecutorchBackendConfig(
-            passes=[InitializedMutableBufferPass([""])] * self.initial_state,
+            passes=passes,
             do_quant_fusion_and_const_prop=self.fuse_quantization,
         )
 

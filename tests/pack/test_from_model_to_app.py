@@ -160,10 +160,9 @@ def test_its_readme_gives_a_selective_build_that_passes(packed, tmp_path):
         (wrong / "selftest" / name).write_bytes(data)
     result = run(build / "finder_ops_selftest", wrong)
     assert result.returncode == 1 and result.stdout.count(": 1 of") == 2
-    call = wrong / "selftest/call.txt"
-    replace(call, "input 1 tensor 6 1 40", "input 1 tensor 6 1 2")
-    (wrong / "selftest/input_1.bin").write_bytes(bytes(4 * 2))
-    said = run(build / "finder_ops_example", wrong).stdout
+    replace(folder / "example.cpp", "{40}", "{2}")
+    shell("cmake --build build/test --target finder_ops_example", folder)
+    said = run(build / "finder_ops_example", folder).stdout
     assert said == "size 0 of input 1 must be 3 to 64\n"
     (wrong / "selftest/input_1.bin").write_bytes(b"")
     result = run(build / "finder_ops_selftest", wrong)

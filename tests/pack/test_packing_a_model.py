@@ -1,5 +1,6 @@
 """`pack MODEL.pt2`, and a project for a model that lacks no kernel."""
 
+import math
 import re
 import shutil
 
@@ -57,6 +58,24 @@ def test_the_ways_out_are_applied_and_the_self_test_judges_noise(tmp_path):
     (wanted.detach() * 1.1).numpy().tofile(wrong / "selftest/output_0.bin")
     result = run(self_test.path("model_ops_selftest"), wrong)
     assert result.returncode == 1 and "output 0: 20.8 dB" in result.stdout
+
+
+def test_the_example_passes_each_kind_of_input_and_prints_pytorchs_values(tmp_path):
+    def model(self, image, half, mask, one, empty, step, top):
+        flat = image.contiguous().flatten()[:4].clamp(max=top)
+        return flat, half + step, ~mask, one * 3, torch.cat([empty, empty])
+
+    image = torch.arange(12.0).view(1, 3, 2, 2).to(memory_format=torch.channels_last)
+    half, mask = torch.tensor([0.5, -2]).bfloat16(), torch.tensor([True, False])
+    inputs = (image, half, mask, torch.tensor(7), torch.zeros(0, 3), 3, math.inf)
+    pack_model(saved(tmp_path, Function(model), *inputs), tmp_path / "app")
+    readme = (tmp_path / "app/README.md").read_text()
+    assert "Double.infinity" in readme
+
+    built = build_project(tmp_path / "app", targets=["model_ops_example"])
+    lines = run(built.path("model_ops_example"), tmp_path / "app").stdout.splitlines()
+    printed = [list(map(float, line.partition(":")[2].split())) for line in lines]
+    assert printed == [each.flatten().tolist() for each in model(None, *inputs)]
 
 
 def test_nothing_is_written_for_a_model_that_needs_a_new_kernel(tmp_path):

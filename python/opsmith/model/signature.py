@@ -1,6 +1,5 @@
 """What an app passes to a model and gets back, which is more than its program records."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -62,9 +61,7 @@ class _Sizes:
 
     def port(self, name: str, declared: Value, traced: Any, example: Any) -> Port:
         if declared.shape is None or declared.dim_order is None:
-            is_plain = isinstance(example, int | str) or (
-                isinstance(example, float) and math.isfinite(example)
-            )
+            is_plain = isinstance(example, int | float | str)
             is_fixed = example is not None and not isinstance(traced, torch.SymInt)
             notes = [
                 f"always {example!r}"

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from opsmith.model.ports import Signature
+from opsmith.pack import cpp_call
 from opsmith.pack.phone_calls import kotlin_call, swift_call
 from opsmith.pack.rendering import Frame
 from opsmith.pack.runtime import Runtime
 from opsmith.project.contents import BACKUP_FOLDER, sources_in
 from opsmith.project.description import Description
 from opsmith.project.layout import GENERATED
-from opsmith.scaffold.files import as_written, files_in
+from opsmith.scaffold.files import as_written, files_in, formatted
 from opsmith.system.paths import cpp_dir
 from opsmith.system.transaction import Content
 
@@ -50,13 +51,12 @@ def copied(origin: Path, to: str = "", *entries: str) -> dict[str, Content]:
     }
 
 
-def model_files(package: str, kept: Path) -> dict[str, Content]:
+def model_files(frame: Frame, kept: Path) -> dict[str, Content]:
     """Return the program, the example and the self-test."""
-    example = (cpp_dir("pack") / "example.cpp").read_text(encoding="utf-8")
-    return self_test_files(kept) | {
-        "model.pte": kept / "model.pte",
-        "example.cpp": example.replace("my_ops", package),
-    }
+    example = formatted(
+        {"example.cpp": frame.render("model_example.cpp", cpp=cpp_call)}
+    )
+    return {**self_test_files(kept), **example, "model.pte": kept / "model.pte"}
 
 
 def self_test_files(kept: Path) -> dict[str, Content]:

@@ -79,7 +79,7 @@ def _pack(request: Request, out: Path, on_step: Callable[[str], None]) -> Packed
             return _pack_project(verdict, project, out, request.timeout, on_step)
         frame = model_frame(package, kept_needs(kept))
         files = copied(cpp_dir("common"), "kernels/", "cmake")
-        files |= model_files(package, kept)
+        files |= model_files(frame, kept)
         on_step("Building the folder's self-test")
         written = write_once_proven(frame, files, out, request.timeout)
     return PackedModel(verdict, f"{package}::kernels", written)

@@ -121,7 +121,7 @@ def _pack(
         needs = kept_needs(kept)
         frame = model_frame(package, needs, description.options)
         files = kernel_sources(description, checker.sources)
-        files |= model_files(package, kept)
+        files |= model_files(frame, kept)
         _require_no_local_path(files | frame.build_files, project.folder)
         on_step("Building the folder's self-test")
         names = write_once_proven(frame, files, out, timeout)

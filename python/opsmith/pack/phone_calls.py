@@ -20,6 +20,17 @@ _SWIFT = {"float32": "Float", "float64": "Double", "bool": "Bool", "uint8": "UIn
 }
 _SWIFT_HALVES = {"float16": ".half", "bfloat16": ".bFloat16"}
 
+_KOTLIN_NOT_FINITE = {
+    "inf": "Double.POSITIVE_INFINITY",
+    "-inf": "Double.NEGATIVE_INFINITY",
+    "nan": "Double.NaN",
+}
+_SWIFT_NOT_FINITE = {
+    "inf": "Double.infinity",
+    "-inf": "-Double.infinity",
+    "nan": "Double.nan",
+}
+
 
 class _NoWay(Exception):
     """Says what the language's API lacks."""
@@ -85,9 +96,10 @@ def _kotlin_value(port: Port) -> str:
     if not port.dtype:
         if port.value is None:
             return "EValue.optionalNone()"
+        if isinstance(port.value, str):
+            return f"EValue.from({kotlin_string(port.value)})"
         suffix = "L" * (type(port.value) is int)
-        is_text = isinstance(port.value, str)
-        return f"EValue.from({kotlin_string(port.value) if is_text else _number(port)}{suffix})"
+        return f"EValue.from({_number(port, _KOTLIN_NOT_FINITE)}{suffix})"
     if port.dtype not in _KOTLIN:
         raise _NoWay(f"{port.dtype} tensors")
     if not _is_contiguous(port):
@@ -102,7 +114,9 @@ def _swift_value(port: Port) -> str:
         if port.value is None:
             return "Value()"
         return (
-            swift_string(port.value) if isinstance(port.value, str) else _number(port)
+            swift_string(port.value)
+            if isinstance(port.value, str)
+            else _number(port, _SWIFT_NOT_FINITE)
         )
     shape = f"shape: {list(port.shape)}"
     shape += f", dimensionOrder: {list(port.dim_order)}" * (not _is_contiguous(port))
@@ -134,8 +148,8 @@ def _count(port: Port) -> str:
     return " * ".join(str(size) for size in port.shape if size != 1) or "1"
 
 
-def _number(port: Port) -> str:
-    return str(port.value).lower()
+def _number(port: Port, not_finite: dict[str, str]) -> str:
+    return not_finite.get(text := str(port.value).lower(), text)
 
 
 def _is_contiguous(port: Port) -> bool:

@@ -15,7 +15,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 class WideSumsPass(ExportPass):  # type: ignore[misc]
-    """Unlike a rewrite, it runs after partitioning. So XNNPACK keeps its calls in float16.
+    """It runs after partitioning, so that XNNPACK keeps its calls in float16.
 
     Weights are converted in each call, and stay as small as they were in the file.
     """
@@ -43,7 +43,7 @@ class WideSumsPass(ExportPass):  # type: ignore[misc]
 
 
 def narrow_sums(graph_module: GraphModule) -> list[str]:
-    """Name the operators that would add up in 16 bits, at any stage after partitioning."""
+    """Name the operators of a partitioned model that would add up in 16 bits."""
     found = {
         _name(node.target)
         for module in graph_module.modules()

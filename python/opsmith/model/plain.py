@@ -9,11 +9,12 @@ from torch.fx import Graph, GraphModule, Node
 
 from opsmith._upstream import archive
 from opsmith._upstream.log import captured_log
-from opsmith._upstream.sizes import size_range
+from opsmith._upstream.sizes import expression, size_range
 from opsmith.model.comparing import as_reals
 from opsmith.model.files import ModelError
 from opsmith.model.messages import cause_of
 from opsmith.model.places import tensors_of
+from opsmith.model.trials import ranges_of, traced_inputs
 
 
 @dataclass(frozen=True)
@@ -41,29 +42,48 @@ def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainM
     traced = (values.get(str(name)) for name in exported.graph_signature.user_inputs)
     ranges: list[dict[int, tuple[int, int]]] = []
     was_unbounded = False
+    minima = {symbol: least for symbol, (least, _) in ranges_of(exported).items()}
     for tensor, fake in zip(tensors, filter(torch.is_tensor, traced), strict=True):
         ranges.append({})
-        for dim, (least, most) in enumerate(map(size_range, fake.shape)):
+        for dim, size in enumerate(fake.shape):
+            least, most = size_range(size)
             was_unbounded |= math.isinf(most)
             most = room * tensor.shape[dim] if math.isinf(most) else most
             if least < most:
-                ranges[-1][dim] = (int(least) if least > 2 else 0, int(most))
+                stated = minima.get(expression(size), 0)
+                ranges[-1][dim] = (int(least) if least > 2 else stated, int(most))
     shapes = tuple(
         {d: torch.export.Dim.DYNAMIC(min=a, max=b) for d, (a, b) in own.items()}
         for own in ranges
     )
     try:
         with captured_log():
-            plain = torch.export.export(
-                _flat(exported),
-                tensors,
-                dynamic_shapes=shapes if any(shapes) else None,
-            )
+            plain = export(_flat(exported), tensors, shapes if any(shapes) else None)
     except Exception as error:
         raise ModelError(
             f"The model cannot be exported again: {cause_of(error)}"
         ) from error
     return PlainModel(plain, ranges, was_unbounded)
+
+
+def export(
+    model: Any, inputs: tuple[Any, ...], shapes: Any
+) -> torch.export.ExportedProgram:
+    """Export, and keep the ``min=1`` of a ``Dim.DYNAMIC``, which export raises to 2.
+
+    Otherwise a batch of one would not be tried, and a packed folder would refuse it.
+    """
+    exported = torch.export.export(model, inputs, dynamic_shapes=shapes)
+    if not isinstance(shapes, tuple) or not all(map(torch.is_tensor, inputs)):
+        return exported
+    bounds = exported.range_constraints
+    for traced, dims in zip(traced_inputs(exported), shapes, strict=False):
+        for dim, hint in dims.items() if isinstance(dims, dict) else ():
+            size = expression(traced.shape[dim])
+            is_raised = size.is_Symbol and bounds[size].lower == 2
+            if is_raised and getattr(hint, "min", None) == 1:
+                bounds[size] = type(bounds[size])(1, bounds[size].upper)
+    return exported
 
 
 def _flat(exported: torch.export.ExportedProgram) -> GraphModule:

@@ -20,7 +20,7 @@ from opsmith.check.judging.comparing import Outputs, flattened, named
 from opsmith.check.stages.compile import TRACING, why_not_traced
 from opsmith.check.stages.executorch import LOAD, RUN
 from opsmith.check.stages.export import traced_inputs
-from opsmith.model import attempt, whole
+from opsmith.model import attempt, plain, whole
 from opsmith.model.attempt import Attempt, Failure, Limits
 from opsmith.model.comparing import signal_to_noise
 from opsmith.model.examining import default_timeout
@@ -111,7 +111,7 @@ def export_stage(subject: Subject) -> str:
             copy.deepcopy(flattened(eager(*copy.deepcopy(inputs)))) for _ in range(2)
         ]
     with session.blaming(Diagnosis("tracing-error", "The model cannot be exported.")):
-        exported = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes)
+        exported = plain.export(model, tuple(inputs), shapes)
     if gap := whole.training_gap(exported):
         raise Fault("training-mode", gap.problem)
     if subject.description.executorch:

@@ -163,7 +163,7 @@ def test_its_readme_gives_a_selective_build_that_passes(packed, tmp_path):
     replace(folder / "example.cpp", "{40}", "{2}")
     shell("cmake --build build/test --target finder_ops_example", folder)
     said = run(build / "finder_ops_example", folder).stdout
-    assert said == "size 0 of input 1 must be 3 to 64\n"
+    assert said == "dimension 0 of input 1 (scores) must be 3 to 64, got 2\n"
     (wrong / "selftest/input_1.bin").write_bytes(b"")
     result = run(build / "finder_ops_selftest", wrong)
     assert (

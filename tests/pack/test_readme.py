@@ -3,6 +3,7 @@
 import torch
 from torch.export import Dim
 
+from opsmith.model.plain import plain_model
 from opsmith.model.ports import Port, Signature
 from opsmith.model.reference import Reference
 from opsmith.model.signature import signature_of
@@ -56,6 +57,26 @@ def test_the_signature_has_names_limits_ties_and_state():
     assert "Tensor(audioData, shape: [4, 6]),\n  3," in swift_call(found)
 
 
+def test_a_model_that_is_exported_again_keeps_its_least_sizes():
+    class Model(torch.nn.Module):
+        def forward(self, x, y):
+            return x.sum(), y.sum()
+
+    batch = Dim("batch", max=8)
+    shapes = (
+        {0: batch, 1: Dim("pairs", min=2, max=8), 2: Dim.DYNAMIC(max=8)},
+        {0: Dim("long", min=3, max=8), 1: Dim("short", min=1, max=8)},
+    )
+    inputs = (torch.rand(4, 5, 6), torch.rand(7, 3))
+    plain = plain_model(torch.export.export(Model(), inputs, dynamic_shapes=shapes))
+    tried = [trial.inputs for trial in trials_of(Reference(plain.exported))]
+    least = [
+        [min(call[at].shape[dim] for call in tried) for dim in own]
+        for at, own in enumerate(shapes)
+    ]
+    assert least == [[1, 2, 2], [3, 1]]
+
+
 def test_a_layout_that_kotlin_cannot_pass_is_named():
     image = Port("image", "", "float32", (1, 3, 4, 5), (0, 2, 3, 1))
     signature = Signature([image], [], False, False)
@@ -76,7 +97,7 @@ def test_the_check_of_inputs_holds_sizes_that_must_agree():
     frame = Frame("app", Runtime([], [], 0, False), False, "model.md", facts)
     header = frame.render("inputs.h")
     assert (
-        'if (size(1, 0) != size(0, 0)) return "size 0 of input 1 must be size 0 of'
+        'if (size(1, 0) != size(0, 0)) return "dimension 0 of input 1 (bias) must be that of'
         in header
     )
     assert "if (size(1, 1) != 3)" in header

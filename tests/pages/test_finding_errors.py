@@ -95,6 +95,9 @@ SHOWN = {
             "wrong dtype",
         ),
         ("0x23", "error 0x23"),
+        ("forward failed: Error::NotSupported", "unbounded-size"),
+        ("forward failed: Error::NotFound", "missing-backend"),
+        ("dimension 0 of input 1 (ids) must be 2 to 32, got 33", "beyond the bound"),
     ],
 )
 def test_a_search_for_an_error_lands_on_its_entry(page, site_url, query, heading):

@@ -16,7 +16,7 @@ names the entry on this page that applies.
      - Go to
    * - ``Missing out variants``
      - `Missing out variants`_
-   * - ``kernel ... not found``, ``0x14`` or ``0x:14``
+   * - ``kernel ... not found``, ``0x14``, ``0x:14``, ``OperatorMissing``
      - `Kernel not found, error 0x14`_
    * - ``undefined symbol``
      - `undefined-symbol`_, `narrow-parameter`_, `string-abi`_
@@ -26,15 +26,15 @@ names the entry on this page that applies.
      - `no-fake-kernel`_, `composite-kernel`_, `fixed-size`_
    * - ``not in Core ATen opset``
      - `Not in Core ATen opset`_
-   * - ``Backend ... is not registered``, ``0x20``
+   * - ``Backend ... is not registered``, ``0x20``, ``NotFound``
      - `missing-backend`_
-   * - ``0x10``
+   * - ``0x10``, ``NotSupported``
      - `unbounded-size`_, :doc:`inputs_and_files`
-   * - ``0x12``
+   * - ``0x12``, ``InvalidArgument``
      - `A kernel refuses its arguments, error 0x12`_, :doc:`inputs_and_files`
-   * - ``0x23``
+   * - ``0x23``, ``InvalidProgram``
      - :doc:`inputs_and_files`
-   * - ``0x21``
+   * - ``0x21``, ``MemoryAllocationFailed``
      - `no-scratch-memory`_
    * - An abort while a library loads
      - `two-copies`_, `crash-on-load`_
@@ -805,6 +805,7 @@ mistake(
 # .. symptoms::
 #
 #    Attempted to resize a bounded tensor
+#    NotSupported
 #    0x10
 #
 # A dynamic size has no ``max``. Export and lowering succeed. Then an input larger than the
@@ -1229,6 +1230,7 @@ mistake(
 # .. symptoms::
 #
 #    Backend … is not registered
+#    Error::NotFound
 #    0x20
 #
 # Part of the model was handed to a backend such as XNNPACK, and the application does not link

@@ -76,6 +76,7 @@ plt.show()
 #    has rank … but the method expects rank
 #    Attempted to resize a static tensor
 #    set_inputs() … failed
+#    NotSupported
 #    0x12
 #    0x10
 #
@@ -109,10 +110,14 @@ with expect_error("has shape [2, 2, 2, 2]"):
 #
 #    Attempted to resize a bounded tensor
 #    set_inputs() … 0x10
+#    dimension … of input … must be
+#    NotSupported
 #    0x10
 #
 # Memory was planned for the ``max`` that you gave the dynamic size. Export again with a larger
-# one, or send the input in pieces.
+# one, or send the input in pieces. ``0x10`` is the code for ``NotSupported``. In a packed folder,
+# ``fault_in_inputs`` names the dimension before the call. It also catches what the runtime lets
+# through: a size that is too small, or that differs from another input's.
 
 with expect_error("0x10"):
     stock.execute([torch.ones(5, 3, 2, 2)])

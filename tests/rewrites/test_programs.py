@@ -174,10 +174,8 @@ def test_layers_in_16_bits_that_no_delegate_takes_sum_in_float32(dtype, delegate
     for weight in module.parameters():
         weight.uniform_()
     example, image = torch.zeros(2, 256, 4, 4), torch.rand(3, 256, 4, 4).to(dtype)
-    shapes = (({0: Dim("batch", max=4)},),)
-    traced = torch.export.export(
-        module.to(dtype), (example.to(dtype),), None, dynamic_shapes=shapes
-    )
+    shapes = ({0: Dim("batch", max=4)},)
+    traced = exported(module.to(dtype), example.to(dtype), shapes=shapes)
     actual = pte.load(Recipe(delegate).lower(traced).buffer)(image)
     exact = [result.to(dtype) for result in module.double()(image.double())]
     torch.testing.assert_close(actual, exact, rtol=torch.finfo(dtype).eps, atol=0)

@@ -38,8 +38,7 @@ def plain_model(exported: torch.export.ExportedProgram, room: int = 1) -> PlainM
     tensors = tuple(
         as_reals(t.detach()).clone(memory_format=torch.contiguous_format) for t in given
     )
-    values = {node.name: node.meta.get("val") for node in exported.graph.nodes}
-    traced = (values.get(str(name)) for name in exported.graph_signature.user_inputs)
+    traced = traced_inputs(exported)
     ranges: list[dict[int, tuple[int, int]]] = []
     was_unbounded = False
     minima = {symbol: least for symbol, (least, _) in ranges_of(exported).items()}

@@ -22,6 +22,10 @@ class Port:
     #: For each size: the least, the greatest, and its formula, which equal sizes share.
     sizes: Sequence[tuple[int, int, str]] = ()
 
+    @property
+    def is_contiguous(self) -> bool:
+        return list(self.dim_order) == sorted(self.dim_order)
+
 
 @dataclass(frozen=True)
 class Signature:

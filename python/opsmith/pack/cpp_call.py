@@ -4,17 +4,12 @@ import math
 
 from opsmith.model.ports import Port
 from opsmith.project.dtypes import DTYPES
+from opsmith.system.literals import cpp_number
 
 _ATEN = "executorch::aten::"
 # A std::vector<bool> has no data().
 _ELEMENTS = {"Half": f"{_ATEN}Half", "BFloat16": f"{_ATEN}BFloat16", "bool": "uint8_t"}
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
-_LIMITS = "std::numeric_limits<double>::"
-_NOT_FINITE = {
-    "inf": f"{_LIMITS}infinity()",
-    "-inf": f"-{_LIMITS}infinity()",
-    "nan": f"{_LIMITS}quiet_NaN()",
-}
 
 
 def element(port: Port) -> str:
@@ -34,7 +29,7 @@ def layout(port: Port) -> str:
         math.prod(max(1, port.shape[inner]) for inner in order[order.index(dim) + 1 :])
         for dim in sorted(order)
     ]
-    lists = [port.shape] + [strides] * (order != sorted(order))
+    lists = [port.shape] + [strides] * (not port.is_contiguous)
     kind = "Complex" * (port.dtype in _PARTS) + DTYPES[_real_dtype(port)].scalar_type
     braced = (f"{{{', '.join(map(str, each))}}}" for each in lists)
     return ", ".join([*braced, f"{_ATEN}ScalarType::{kind}"])
@@ -44,7 +39,7 @@ def scalar(port: Port) -> str:
     if type(port.value) is int:
         return f"int64_t{{{port.value}}}"
     if isinstance(port.value, bool | float):
-        return _NOT_FINITE.get(text := str(port.value).lower(), text)
+        return cpp_number(port.value)
     return "executorch::runtime::EValue()"
 
 

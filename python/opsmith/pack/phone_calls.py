@@ -3,7 +3,12 @@
 import re
 
 from opsmith.model.ports import Port, Signature
-from opsmith.system.literals import kotlin_string, swift_string
+from opsmith.system.literals import (
+    kotlin_number,
+    kotlin_string,
+    swift_number,
+    swift_string,
+)
 
 # The array that holds each dtype, and the property that returns it.
 _KOTLIN = {
@@ -19,17 +24,6 @@ _SWIFT = {"float32": "Float", "float64": "Double", "bool": "Bool", "uint8": "UIn
     f"int{bits}": f"Int{bits}" for bits in (8, 16, 32, 64)
 }
 _SWIFT_HALVES = {"float16": ".half", "bfloat16": ".bFloat16"}
-
-_KOTLIN_NOT_FINITE = {
-    "inf": "Double.POSITIVE_INFINITY",
-    "-inf": "Double.NEGATIVE_INFINITY",
-    "nan": "Double.NaN",
-}
-_SWIFT_NOT_FINITE = {
-    "inf": "Double.infinity",
-    "-inf": "-Double.infinity",
-    "nan": "Double.nan",
-}
 
 
 class _NoWay(Exception):
@@ -99,10 +93,10 @@ def _kotlin_value(port: Port) -> str:
         if isinstance(port.value, str):
             return f"EValue.from({kotlin_string(port.value)})"
         suffix = "L" * (type(port.value) is int)
-        return f"EValue.from({_number(port, _KOTLIN_NOT_FINITE)}{suffix})"
+        return f"EValue.from({kotlin_number(port.value)}{suffix})"
     if port.dtype not in _KOTLIN:
         raise _NoWay(f"{port.dtype} tensors")
-    if not _is_contiguous(port):
+    if not port.is_contiguous:
         raise _NoWay("tensors that are not contiguous")
     function = "fromBlobUnsigned" if port.dtype == "uint8" else "fromBlob"
     shape = ", ".join(map(str, port.shape))
@@ -116,10 +110,10 @@ def _swift_value(port: Port) -> str:
         return (
             swift_string(port.value)
             if isinstance(port.value, str)
-            else _number(port, _SWIFT_NOT_FINITE)
+            else swift_number(port.value)
         )
     shape = f"shape: {list(port.shape)}"
-    shape += f", dimensionOrder: {list(port.dim_order)}" * (not _is_contiguous(port))
+    shape += f", dimensionOrder: {list(port.dim_order)}" * (not port.is_contiguous)
     if port.dtype in _SWIFT_HALVES:
         return f"AnyTensor(data: {_array(port)}, {shape}, dataType: {_SWIFT_HALVES[port.dtype]})"
     if port.dtype not in _SWIFT:
@@ -146,11 +140,3 @@ def _array(port: Port) -> str:
 
 def _count(port: Port) -> str:
     return " * ".join(str(size) for size in port.shape if size != 1) or "1"
-
-
-def _number(port: Port, not_finite: dict[str, str]) -> str:
-    return not_finite.get(text := str(port.value).lower(), text)
-
-
-def _is_contiguous(port: Port) -> bool:
-    return list(port.dim_order) == sorted(port.dim_order)

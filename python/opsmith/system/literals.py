@@ -1,4 +1,4 @@
-"""A user's text as a literal of each language that Opsmith writes, where it stays text."""
+"""A user's text or number as a literal of each language that Opsmith writes. Text stays text."""
 
 import json
 import re
@@ -32,6 +32,27 @@ def swift_string(text: str) -> str:
         return known.get(found[0], f"\\u{{{ord(found[0]):x}}}")
 
     return '"' + re.sub(r'["\\\x00-\x1f\x7f]', escaped, text) + '"'
+
+
+def cpp_number(value: float) -> str:
+    limits = "std::numeric_limits<double>::"
+    infinity = f"{limits}infinity()"
+    return _number(value, infinity, f"-{infinity}", f"{limits}quiet_NaN()")
+
+
+def kotlin_number(value: float) -> str:
+    return _number(
+        value, "Double.POSITIVE_INFINITY", "Double.NEGATIVE_INFINITY", "Double.NaN"
+    )
+
+
+def swift_number(value: float) -> str:
+    return _number(value, "Double.infinity", "-Double.infinity", "Double.nan")
+
+
+def _number(value: float, highest: str, lowest: str, nan: str) -> str:
+    text = str(value).lower()  # A bool is true or false in each.
+    return {"inf": highest, "-inf": lowest, "nan": nan}.get(text, text)
 
 
 def markdown_cell(text: str) -> str:

@@ -26,7 +26,7 @@ from .rewrites.graphs import (
 
 aten = torch.ops.aten
 
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def edited(
@@ -57,13 +57,13 @@ def edited(
 def in_float32(call: Node) -> None:
     """Compute one call in float32, where its kernel would overflow or refuse."""
     for argument in call.all_input_nodes:
-        if dtype_of(argument) in _HALVES:
+        if dtype_of(argument) in HALVES:
             with call.graph.inserting_before(call):
                 wide = _cast(call, argument, torch.float32)
             call.replace_input_with(argument, wide)
     parts = [user for user in call.users if user.target is operator.getitem]
     for result in parts or [call]:
-        if dtype_of(result) in _HALVES:
+        if dtype_of(result) in HALVES:
             convert(result, find_operator("aten::_to_copy"), dtype=dtype_of(result))
 
 
@@ -102,7 +102,7 @@ def make_float32(program: ExportedProgram) -> None:
     """Compute in float32. Inputs and results keep their dtypes."""
 
     def wide(value: Any) -> Any:
-        is_half = isinstance(value, torch.dtype) and value in _HALVES
+        is_half = isinstance(value, torch.dtype) and value in HALVES
         return torch.float32 if is_half else value
 
     _change_weights(program, lambda tensor: tensor.to(wide(tensor.dtype)))
@@ -111,12 +111,12 @@ def make_float32(program: ExportedProgram) -> None:
         node.kwargs = map_aggregate(node.kwargs, wide)
     output, results = program.graph.output_node(), program.graph_signature.user_outputs
     for node in output.all_input_nodes:
-        if node.name in results and dtype_of(node) in _HALVES:
+        if node.name in results and dtype_of(node) in HALVES:
             with program.graph.inserting_before(output):
                 narrow = _cast(node, node, dtype_of(node))
             output.replace_input_with(node, narrow)
     for node in user_inputs(program):
-        if dtype_of(node) in _HALVES:
+        if dtype_of(node) in HALVES:
             convert(node, find_operator("aten::_to_copy"), dtype=torch.float32)
 
 

@@ -9,9 +9,10 @@ from executorch.exir.pass_base import ExportPass, PassResult, ProxyValue
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
+from .edits import HALVES
+
 # Their kernels add up in the tensors' dtype, so that a long sum stops growing.
 _NARROW_SUMS = ("aten::addmm", "aten::convolution")
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 class WideSumsPass(ExportPass):  # type: ignore[misc]
@@ -55,7 +56,7 @@ def narrow_sums(graph_module: GraphModule) -> list[str]:
 
 
 def _sums_narrowly(operator: Any, meta: dict[str, Any]) -> bool:
-    return _name(operator) in _NARROW_SUMS and meta["val"].dtype in _HALVES
+    return _name(operator) in _NARROW_SUMS and meta["val"].dtype in HALVES
 
 
 def _name(operator: Any) -> str:
